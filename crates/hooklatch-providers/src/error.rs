@@ -1,0 +1,52 @@
+/// Why a delivery is not authentic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The signature header is absent.
+    #[error("the signature header is missing")]
+    MissingSignature,
+    /// The signature header has no entry of the scheme's version and encoding.
+    #[error("the signature header holds no signature in this scheme's format")]
+    MalformedSignature,
+    /// The signed timestamp is absent, is not decimal digits, or has two values.
+    #[error("the signed timestamp is missing, is not a number of seconds, or has two values")]
+    MalformedTimestamp,
+    /// The signed id is absent, or the id is ambiguous.
+    #[error("the id header is missing, has two values, or holds a separator and a timestamp")]
+    MalformedId,
+    /// The signed timestamp is further from the clock than the tolerance.
+    #[error("the signed timestamp is outside the tolerance: check this machine's clock")]
+    StaleTimestamp,
+    /// No signature matches any secret.
+    #[error("no signature matches: check the secret, and that nothing rewrites the body")]
+    WrongSignature,
+}
+
+impl Refusal {
+    /// A short, stable code, such as `wrong_signature`.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::MissingSignature => "missing_signature",
+            Self::MalformedSignature => "malformed_signature",
+            Self::MalformedTimestamp => "malformed_timestamp",
+            Self::MalformedId => "malformed_id",
+            Self::StaleTimestamp => "stale_timestamp",
+            Self::WrongSignature => "wrong_signature",
+        }
+    }
+}
+
+/// A secret or a scheme that cannot work. The message never quotes a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// A secret is unusable, for the reason given.
+    #[error("unusable webhook secret: {0}")]
+    Secret(&'static str),
+    /// A scheme is unusable, for the reason given.
+    #[error("unusable signature scheme: {0}")]
+    Scheme(String),
+    /// The id to sign cannot be sent in a header.
+    #[error("the id is not valid in an HTTP header")]
+    Id,
+}

@@ -1,0 +1,82 @@
+use std::borrow::Cow;
+use std::time::{Duration, SystemTime};
+
+use crate::json;
+
+/// A value read from a delivery, to build an [`Identity`](crate::Identity) from.
+///
+/// A value that is `null` or empty is never a `Field`: it reads as `None`.
+#[derive(Clone, Debug)]
+pub struct Field<'a> {
+    pub(crate) bytes: Cow<'a, [u8]>,
+    pub(crate) kind: Kind,
+    pub(crate) signed: bool,
+}
+
+/// The discriminants are hashed into stored keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Text = 1,
+    /// Kept as written, so that ids beyond 64 bits stay distinct.
+    Number = 2,
+    /// An object, array or boolean.
+    Other = 3,
+}
+
+impl<'a> Field<'a> {
+    /// The value of a string or number, as text.
+    pub fn as_str(&self) -> Option<&str> {
+        str::from_utf8(&self.bytes).ok().filter(|_| self.is_scalar())
+    }
+
+    /// The named members of this value, if it is a JSON object.
+    pub fn fields<const N: usize>(&self, names: [&str; N]) -> [Option<Field<'a>>; N] {
+        match (&self.bytes, self.kind) {
+            (Cow::Borrowed(object), Kind::Other) => Self::members(object, names),
+            _ => [const { None }; N],
+        }
+    }
+
+    pub(crate) fn members<const N: usize>(object: &'a [u8], names: [&str; N]) -> [Option<Self>; N] {
+        json::members(object, names).map(|raw| Self::from_json(raw?))
+    }
+
+    pub(crate) fn from_header(value: &'a [u8], signed: bool) -> Option<Self> {
+        (!value.is_empty()).then_some(Self { bytes: value.into(), kind: Kind::Text, signed })
+    }
+
+    fn from_json(raw: &'a str) -> Option<Self> {
+        let (bytes, kind): (Cow<'a, [u8]>, Kind) = match raw.as_bytes() {
+            b"null" | b"\"\"" => return None,
+            [b'"', text @ .., b'"'] if !text.contains(&b'\\') => (text.into(), Kind::Text),
+            [b'"', ..] => {
+                (serde_json::from_str::<String>(raw).ok()?.into_bytes().into(), Kind::Text)
+            }
+            number @ [b'-' | b'0'..=b'9', ..] => (number.into(), Kind::Number),
+            other => (other.into(), Kind::Other),
+        };
+        Some(Self { bytes, kind, signed: true })
+    }
+
+    pub(crate) fn is_scalar(&self) -> bool {
+        self.kind != Kind::Other
+    }
+
+    pub(crate) fn to_text(&self) -> Option<String> {
+        self.is_scalar().then(|| String::from_utf8_lossy(&self.bytes).into_owned())
+    }
+
+    /// RFC 3339, or Unix time in seconds or milliseconds.
+    pub(crate) fn to_time(&self) -> Option<SystemTime> {
+        // As seconds this is the year 5138, and as milliseconds 1973.
+        const MILLIS_FROM: u64 = 100_000_000_000;
+
+        let text = self.as_str()?;
+        let since_epoch = match (text.parse::<u64>(), text.parse::<f64>()) {
+            (Ok(millis @ MILLIS_FROM..), _) => Duration::from_millis(millis),
+            (_, Ok(seconds)) => Duration::try_from_secs_f64(seconds).ok()?,
+            _ => text.parse::<jiff::Timestamp>().ok()?.as_duration().try_into().ok()?,
+        };
+        (since_epoch.as_secs() < MILLIS_FROM).then(|| SystemTime::UNIX_EPOCH + since_epoch)
+    }
+}

@@ -1,0 +1,131 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
+
+use crate::field::Field;
+
+/// What makes a delivery the event that it is, and what is known about that event.
+///
+/// Two deliveries are one event when all the parts of their identities are equal. If a part is
+/// missing, or comes from an unsigned header, the body becomes a part too. So a gap in a rule
+/// can repeat an event, but cannot merge two.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    parts: Sha256,
+    needs_body: bool,
+    id: Option<String>,
+    event_type: Option<String>,
+    time: Option<SystemTime>,
+}
+
+impl Identity {
+    /// Starts an identity from the event's id.
+    pub fn new(id: Option<Field<'_>>) -> Self {
+        let text = id.as_ref().and_then(Field::to_text);
+        Self { parts: Sha256::new(), needs_body: false, id: text, event_type: None, time: None }
+            .and(id)
+    }
+
+    /// Adds a part, for senders that give one id to several events.
+    #[must_use]
+    pub fn and(mut self, part: Option<Field<'_>>) -> Self {
+        let part = part.filter(Field::is_scalar);
+        self.needs_body |= !part.as_ref().is_some_and(|part| part.signed);
+        match part {
+            Some(part) => frame(&mut self.parts, part.kind as u8, &part.bytes),
+            None => frame(&mut self.parts, ABSENT, b""),
+        }
+        self
+    }
+
+    /// Names the event's type, for filters and the handler. It is not a part.
+    #[must_use]
+    pub fn with_type(mut self, event_type: Option<Field<'_>>) -> Self {
+        self.event_type = event_type.and_then(|field| field.to_text());
+        self
+    }
+
+    /// Names the event's own time: RFC 3339, or Unix seconds or milliseconds. It is not a part.
+    #[must_use]
+    pub fn with_time(mut self, time: Option<Field<'_>>) -> Self {
+        self.time = time.and_then(|field| field.to_time());
+        self
+    }
+
+    /// The sender's id for the event.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    /// The event's type.
+    pub fn event_type(&self) -> Option<&str> {
+        self.event_type.as_deref()
+    }
+
+    /// When the event happened, according to the sender.
+    pub fn time(&self) -> Option<SystemTime> {
+        self.time
+    }
+
+    /// The idempotency key of this event at one endpoint, route template and tenant.
+    pub fn key(&self, endpoint: &str, route: Option<&str>, tenant: Option<&str>) -> Key {
+        let mut hash = self.parts.clone();
+        for scope in [Some(endpoint), route, tenant] {
+            frame(&mut hash, scope.map_or(ABSENT, |_| SCOPE), scope.unwrap_or_default().as_bytes());
+        }
+        let digest = hash.finalize();
+        Key(std::array::from_fn(|index| digest[index]))
+    }
+
+    pub(crate) fn complete(mut self, body: &[u8]) -> Self {
+        if self.needs_body {
+            frame(&mut self.parts, BODY, body);
+        }
+        self
+    }
+}
+
+// Frame tags, beside those of `field::Kind`. Stored keys depend on them.
+const ABSENT: u8 = 0;
+const BODY: u8 = 4;
+const SCOPE: u8 = 5;
+
+fn frame(hash: &mut Sha256, tag: u8, bytes: &[u8]) {
+    hash.update([tag]);
+    hash.update((bytes.len() as u64).to_be_bytes());
+    hash.update(bytes);
+}
+
+/// An event's idempotency key: the same for every copy, retry and replay of the event.
+///
+/// It prints and parses as 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub [u8; 16]);
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Key({self})")
+    }
+}
+
+impl FromStr for Key {
+    type Err = ParseKeyError;
+
+    fn from_str(text: &str) -> Result<Self, ParseKeyError> {
+        hex::FromHex::from_hex(text).map(Self).map_err(|_| ParseKeyError)
+    }
+}
+
+/// Text that is not a [`Key`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("an event's key is 32 hex digits")]
+#[non_exhaustive]
+pub struct ParseKeyError;

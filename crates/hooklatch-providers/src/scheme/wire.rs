@@ -1,0 +1,155 @@
+//! Reads and writes a scheme's headers.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::content::Message;
+use super::secret::Signature;
+use super::{Algorithm, Scheme, Secret};
+use crate::{ConfigError, Field, Refusal};
+
+/// A rotation needs two or three. The cap bounds what a forged header can cost.
+const MAX_SIGNATURES: usize = 16;
+
+impl Scheme {
+    /// Checks a delivery, cheapest test first, and returns its id header.
+    pub(crate) fn verify<'a>(
+        &self,
+        secrets: &[Secret],
+        headers: &'a HeaderMap,
+        body: &[u8],
+        is_fresh: impl FnOnce(u64) -> bool,
+    ) -> Result<Option<Field<'a>>, Refusal> {
+        let mut room = [[0; 64]; MAX_SIGNATURES];
+        let found = room
+            .iter_mut()
+            .zip(self.signatures(headers))
+            .map(|(slot, found)| *slot = found)
+            .count();
+        let signatures = &room[..found];
+        if signatures.is_empty() {
+            let is_missing = values(headers, &self.signature_headers).next().is_none();
+            return Err(if is_missing {
+                Refusal::MissingSignature
+            } else {
+                Refusal::MalformedSignature
+            });
+        }
+
+        let id = agreed(values(headers, &self.id_headers), Refusal::MalformedId)?;
+        if self.content.has_id() && id.is_none_or(|id| self.content.is_ambiguous(id)) {
+            return Err(Refusal::MalformedId);
+        }
+        let id = id.unwrap_or_default();
+
+        let timestamp = self.timestamp(headers)?;
+        if self.signs_time() && !is_fresh(seconds(timestamp).ok_or(Refusal::MalformedTimestamp)?) {
+            return Err(Refusal::StaleTimestamp);
+        }
+
+        let message = Message { content: &self.content, id, timestamp, body };
+        if secrets.iter().any(|secret| secret.signed_any(message, signatures)) {
+            Ok(Field::from_header(id, self.content.has_id()))
+        } else {
+            Err(Refusal::WrongSignature)
+        }
+    }
+
+    pub(crate) fn sign(
+        &self,
+        secret: &Secret,
+        id: &str,
+        now: u64,
+        body: &[u8],
+    ) -> Result<HeaderMap, ConfigError> {
+        let timestamp = now.to_string();
+        let message = Message {
+            content: &self.content,
+            id: id.as_bytes(),
+            timestamp: timestamp.as_bytes(),
+            body,
+        };
+        let signature = secret.sign(message)?;
+        let signature =
+            if self.base64_signature { BASE64.encode(signature) } else { hex::encode(signature) };
+        let inline = if self.inline_timestamp { format!("t={now},") } else { String::new() };
+        let signature = format!("{inline}{}{signature}", self.prefix);
+
+        let mut headers = HeaderMap::new();
+        for (names, value) in [
+            (&self.id_headers, id),
+            (&self.timestamp_headers, &timestamp),
+            (&self.signature_headers, &signature),
+        ] {
+            if let Some(name) = names.first() {
+                headers.insert(name, value.parse().map_err(|_| ConfigError::Id)?);
+            }
+        }
+        Ok(headers)
+    }
+
+    fn timestamp<'a>(&self, headers: &'a HeaderMap) -> Result<&'a [u8], Refusal> {
+        let timestamp = if self.inline_timestamp {
+            agreed(
+                self.entries(headers).filter_map(|entry| entry.strip_prefix(b"t=")),
+                Refusal::MalformedTimestamp,
+            )
+        } else {
+            agreed(values(headers, &self.timestamp_headers), Refusal::MalformedTimestamp)
+        };
+        timestamp.map(Option::unwrap_or_default)
+    }
+
+    /// The well-formed signatures of this scheme's version.
+    fn signatures(&self, headers: &HeaderMap) -> impl Iterator<Item = Signature> {
+        let prefix = self.prefix.as_bytes();
+        let mut in_list = false;
+        let encoded = self.entries(headers).filter_map(move |entry| {
+            // In `v0=<a>,<b>`, a bare entry continues the list before it.
+            if let Some(encoded) = entry.strip_prefix(prefix) {
+                in_list = prefix.ends_with(b"=");
+                return Some(encoded);
+            }
+            in_list &= !entry.windows(2).any(|pair| pair[0] == b'=' && pair[1] != b'=');
+            (in_list || self.prefix_is_optional).then_some(entry)
+        });
+        encoded.filter_map(|encoded| self.decode(encoded))
+    }
+
+    fn entries<'a>(&self, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
+        let separator = if self.prefix.contains(',') { b' ' } else { b',' };
+        values(headers, &self.signature_headers)
+            .flat_map(move |line| line.split(move |&byte| byte == separator || byte == b' '))
+            // A proxy may have joined repeated headers with ", ".
+            .map(|entry| entry.strip_suffix(b",").unwrap_or(entry).trim_ascii())
+    }
+
+    fn decode(&self, encoded: &[u8]) -> Option<Signature> {
+        let length = if self.algorithm == Algorithm::HmacSha256 { 32 } else { 64 };
+        let mut signature = [0; 64];
+        let fits = if self.base64_signature {
+            BASE64.decode_slice(encoded, &mut signature) == Ok(length)
+        } else {
+            hex::decode_to_slice(encoded, &mut signature[..length]).is_ok()
+        };
+        fits.then_some(signature)
+    }
+}
+
+fn values<'a>(headers: &'a HeaderMap, names: &[HeaderName]) -> impl Iterator<Item = &'a [u8]> {
+    names.iter().flat_map(|name| headers.get_all(name)).map(HeaderValue::as_bytes)
+}
+
+/// The one value that all of `values` have, if there are any.
+fn agreed<'a>(
+    mut values: impl Iterator<Item = &'a [u8]>,
+    conflict: Refusal,
+) -> Result<Option<&'a [u8]>, Refusal> {
+    let first = values.next();
+    if values.all(|value| Some(value) == first) { Ok(first) } else { Err(conflict) }
+}
+
+fn seconds(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+}

@@ -1,0 +1,37 @@
+use crate::provider::DAY;
+use crate::{Delivery, Field, Identity, Provider, Scheme};
+
+impl Provider {
+    /// Fanvue. The secret is used as it is shown, `whsec_` included.
+    pub fn fanvue() -> Self {
+        let mut provider = Self::new("fanvue", Scheme::timestamped("x-fanvue-signature", "v0"));
+        provider.probe = Some(is_probe);
+        provider.with_identity(identify).with_retention(DAY).with_failure_limit(20)
+    }
+}
+
+fn identify(delivery: &Delivery<'_>) -> Identity {
+    let [id, legacy_id, event_type, time, read_count] =
+        delivery.fields(["id", "eventId", "type", "timestamp", "readMessagesCount"]);
+    let mut identity = Identity::new(id.or(legacy_id));
+    // Legacy events do not name their topic, so a read receipt is also known by its count.
+    if read_count.is_some() || event_type.as_ref().and_then(Field::as_str).is_some_and(reuses_ids) {
+        identity = identity.and(time.clone());
+    }
+    identity.with_type(event_type).with_time(time)
+}
+
+/// One id serves every read receipt of a conversation, and every repeat of a transition.
+fn reuses_ids(event_type: &str) -> bool {
+    matches!(event_type, "creator.message.read" | "message.read")
+        || event_type.starts_with("creator.subscription.")
+        || event_type.starts_with("app.subscription.")
+}
+
+/// The probe is unsigned, so only a small body that names it is worth parsing.
+fn is_probe(body: &[u8]) -> bool {
+    const TYPE: &str = "fanvue.webhook.verification";
+    body.len() <= 4096
+        && memchr::memmem::find(body, TYPE.as_bytes()).is_some()
+        && matches!(Field::members(body, ["type"]), [Some(found)] if found.as_str() == Some(TYPE))
+}

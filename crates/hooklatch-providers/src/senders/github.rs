@@ -1,0 +1,21 @@
+use crate::provider::DAY;
+use crate::{Identity, Provider, Scheme};
+
+impl Provider {
+    /// GitHub. The secret is the one that you typed into the webhook's settings.
+    ///
+    /// GitHub signs only the body, so a captured delivery can be replayed under a new id.
+    pub fn github() -> Self {
+        Self::new(
+            "github",
+            Scheme::hmac("x-hub-signature-256").prefix("sha256=").id_header("x-github-delivery"),
+        )
+        .with_identity(|delivery| {
+            let event_type = delivery.header("x-github-event");
+            Identity::new(delivery.id()).and(event_type.clone()).with_type(event_type)
+        })
+        // A delivery can be resent by hand for 3 days.
+        .with_retention(7 * DAY)
+        .with_body_limit(25 << 20)
+    }
+}
