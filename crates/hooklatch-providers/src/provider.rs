@@ -146,6 +146,11 @@ impl Provider {
         self.name
     }
 
+    /// The signature scheme, to vary it or lend it to another provider.
+    pub fn scheme(&self) -> &Scheme {
+        &self.scheme
+    }
+
     /// The time on this provider's clock.
     pub fn now(&self) -> SystemTime {
         (self.clock)()

@@ -42,8 +42,8 @@ impl Verifier {
         let Keyed { provider, secrets } = &*self.0;
         let is_fresh =
             |signed_at: u64| self.unix_now().abs_diff(signed_at) <= provider.tolerance.as_secs();
-        let id = provider.scheme.verify(secrets, headers, body, is_fresh)?;
-        Ok(Delivery { provider, headers, body, id })
+        let (id, timestamp) = provider.scheme.verify(secrets, headers, body, is_fresh)?;
+        Ok(Delivery { provider, headers, body, id, timestamp })
     }
 
     /// The answer to the sender's handshake, if this request is one. A handshake is not an event.
@@ -96,6 +96,7 @@ pub struct Delivery<'a> {
     headers: &'a HeaderMap,
     body: &'a [u8],
     id: Option<Field<'a>>,
+    timestamp: Option<u64>,
 }
 
 impl<'a> Delivery<'a> {
@@ -112,6 +113,11 @@ impl<'a> Delivery<'a> {
     /// The value of the scheme's [id header](crate::Scheme::id_header).
     pub fn id(&self) -> Option<Field<'a>> {
         self.id.clone()
+    }
+
+    /// When this attempt was signed, in Unix seconds, if the scheme signs a time.
+    pub fn timestamp(&self) -> Option<u64> {
+        self.timestamp
     }
 
     /// A header. It is not signed, so whoever replays a delivery can change it.

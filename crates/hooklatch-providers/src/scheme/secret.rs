@@ -50,6 +50,15 @@ impl Secret {
         }
     }
 
+    #[cfg_attr(not(feature = "ed25519"), expect(unused_variables))]
+    pub(super) fn challenge_key(&self, suffix: &str) -> Hmac<Sha256> {
+        match self {
+            Self::Hmac(key) => key.clone(),
+            #[cfg(feature = "ed25519")]
+            Self::Ed25519(key) => keyed(&[key.public.as_bytes(), suffix.as_bytes()].concat()),
+        }
+    }
+
     pub(super) fn sign(&self, message: Message<'_>) -> Result<Vec<u8>, ConfigError> {
         match self {
             Self::Hmac(key) => Ok(tag(key, message.chunks()).to_vec()),

@@ -54,15 +54,9 @@ impl Scheme {
         secret: &Secret,
         headers: &HeaderMap,
     ) -> Option<Response<String>> {
-        #[cfg_attr(not(feature = "ed25519"), expect(unused_variables))]
-        let suffix = self.challenge_suffix.as_ref()?;
-        let challenge = headers.get(&CHALLENGE)?;
-        let key = match secret {
-            Secret::Hmac(key) => key,
-            #[cfg(feature = "ed25519")]
-            Secret::Ed25519(key) => &keyed(&[key.public.as_bytes(), suffix.as_bytes()].concat()),
-        };
-        let answer = tag(&keyed(&tag(key, [b"wev-v1".as_slice()])), [challenge.as_bytes()]);
+        let (suffix, challenge) = (self.challenge_suffix.as_ref()?, headers.get(&CHALLENGE)?);
+        let key = secret.challenge_key(suffix);
+        let answer = tag(&keyed(&tag(&key, [b"wev-v1".as_slice()])), [challenge.as_bytes()]);
         Response::builder()
             .header(
                 "webhook-challenge-response",

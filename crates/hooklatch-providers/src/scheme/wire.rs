@@ -13,14 +13,14 @@ use crate::{ConfigError, Field, Refusal};
 const MAX_SIGNATURES: usize = 16;
 
 impl Scheme {
-    /// Checks a delivery, cheapest test first, and returns its id header.
+    /// Checks a delivery, cheapest test first, and returns its id header and signed time.
     pub(crate) fn verify<'a>(
         &self,
         secrets: &[Secret],
         headers: &'a HeaderMap,
         body: &[u8],
         is_fresh: impl FnOnce(u64) -> bool,
-    ) -> Result<Option<Field<'a>>, Refusal> {
+    ) -> Result<(Option<Field<'a>>, Option<u64>), Refusal> {
         let mut room = [[0; 64]; MAX_SIGNATURES];
         let found = room
             .iter_mut()
@@ -44,13 +44,17 @@ impl Scheme {
         let id = id.unwrap_or_default();
 
         let timestamp = self.timestamp(headers)?;
-        if self.signs_time() && !is_fresh(seconds(timestamp).ok_or(Refusal::MalformedTimestamp)?) {
+        let signed_at = self
+            .signs_time()
+            .then(|| seconds(timestamp).ok_or(Refusal::MalformedTimestamp))
+            .transpose()?;
+        if !signed_at.is_none_or(is_fresh) {
             return Err(Refusal::StaleTimestamp);
         }
 
         let message = Message { content: &self.content, id, timestamp, body };
         if secrets.iter().any(|secret| secret.signed_any(message, signatures)) {
-            Ok(Field::from_header(id, self.content.has_id()))
+            Ok((Field::from_header(id, self.content.has_id()), signed_at))
         } else {
             Err(Refusal::WrongSignature)
         }

@@ -1,0 +1,154 @@
+//! Everything about a stored request but its body, and its encoding in format 1.
+//!
+//! Integers are big-endian. A text is a `u32` length and its bytes; an option is a byte, 0 or 1,
+//! and then the value; a time is `u64` seconds and `u32` nanoseconds since 1970. The fields follow
+//! in the order of [`Head`], and header names and values alternate to the end.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::{Buf, BufMut, Bytes};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+/// What a handler can know about an event without reading its body.
+#[derive(Clone, Debug)]
+pub(crate) struct Facts {
+    pub(crate) received_at: SystemTime,
+    pub(crate) occurred_at: Option<SystemTime>,
+    pub(crate) id: Option<String>,
+    pub(crate) event_type: Option<String>,
+    pub(crate) tenant: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Head {
+    pub(crate) facts: Facts,
+    /// A router matched the request to a route, so a fallback must not handle it later.
+    pub(crate) routed: bool,
+    pub(crate) uri: Uri,
+    pub(crate) headers: HeaderMap,
+}
+
+impl Head {
+    pub(crate) fn encode(&self) -> Bytes {
+        Self::encode_parts(&self.facts, self.routed, &self.uri, &self.headers)
+    }
+
+    /// Encodes a request in place. Credentials and hop-by-hop headers are left out.
+    pub(crate) fn encode_parts(
+        facts: &Facts,
+        routed: bool,
+        uri: &Uri,
+        headers: &HeaderMap,
+    ) -> Bytes {
+        let mut out = Vec::with_capacity(384);
+        put_time(&mut out, facts.received_at);
+        put_option(&mut out, facts.occurred_at, put_time);
+        for text in [&facts.id, &facts.event_type, &facts.tenant] {
+            put_option(&mut out, text.as_deref().map(str::as_bytes), put_text);
+        }
+        out.put_u8(routed.into());
+        put_text(&mut out, uri.path_and_query().map_or("/", |path| path.as_str()).as_bytes());
+        for (name, value) in
+            headers.iter().filter(|(name, value)| is_kept(name.as_str()) && !value.is_sensitive())
+        {
+            put_text(&mut out, name.as_ref());
+            put_text(&mut out, value.as_bytes());
+        }
+        out.into()
+    }
+
+    /// `None` if the bytes are damaged.
+    pub(crate) fn decode(mut bytes: Bytes) -> Option<Self> {
+        let bytes = &mut bytes;
+        let facts = Facts {
+            received_at: time(bytes)?,
+            occurred_at: option(bytes, time)?,
+            id: option(bytes, string)?,
+            event_type: option(bytes, string)?,
+            tenant: option(bytes, string)?,
+        };
+        let routed = flag(bytes)?;
+        let uri = Uri::from_maybe_shared(text(bytes)?).ok()?;
+        let mut headers = HeaderMap::with_capacity(8);
+        while bytes.has_remaining() {
+            let name = HeaderName::from_bytes(&text(bytes)?).ok()?;
+            headers.try_append(name, HeaderValue::from_maybe_shared(text(bytes)?).ok()?).ok()?;
+        }
+        Some(Self { facts, routed, uri, headers })
+    }
+}
+
+fn is_kept(name: &str) -> bool {
+    let is_transport = matches!(
+        name,
+        "connection"
+            | "content-length"
+            | "expect"
+            | "keep-alive"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    );
+    // By word, so that `x-api-key` and `x-gitlab-token` are caught without a list of vendors.
+    let is_credential = name.as_bytes().split(|byte| matches!(byte, b'-' | b'_')).any(|word| {
+        matches!(
+            word,
+            b"apikey"
+                | b"auth"
+                | b"authorization"
+                | b"cookie"
+                | b"credential"
+                | b"credentials"
+                | b"jwt"
+                | b"key"
+                | b"accesstoken"
+                | b"password"
+                | b"secret"
+                | b"session"
+                | b"token"
+        )
+    });
+    !is_transport && (!is_credential || name.ends_with("idempotency-key"))
+}
+
+fn put_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.put_u32(text.len() as u32);
+    out.put_slice(text);
+}
+
+fn put_time(out: &mut Vec<u8>, time: SystemTime) {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    out.put_u64(since_epoch.as_secs());
+    out.put_u32(since_epoch.subsec_nanos());
+}
+
+fn put_option<T>(out: &mut Vec<u8>, value: Option<T>, put: fn(&mut Vec<u8>, T)) {
+    out.put_u8(value.is_some().into());
+    if let Some(value) = value {
+        put(out, value);
+    }
+}
+
+fn flag(bytes: &mut Bytes) -> Option<bool> {
+    bytes.try_get_u8().ok().filter(|flag| *flag <= 1).map(|flag| flag == 1)
+}
+
+fn text(bytes: &mut Bytes) -> Option<Bytes> {
+    let length = bytes.try_get_u32().ok()? as usize;
+    (length <= bytes.len()).then(|| bytes.split_to(length))
+}
+
+fn string(bytes: &mut Bytes) -> Option<String> {
+    str::from_utf8(&text(bytes)?).ok().map(str::to_owned)
+}
+
+fn time(bytes: &mut Bytes) -> Option<SystemTime> {
+    let seconds = bytes.try_get_u64().ok()?;
+    let nanos = bytes.try_get_u32().ok().filter(|nanos| *nanos < 1_000_000_000)?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds, nanos))
+}
+
+fn option<T>(bytes: &mut Bytes, read: fn(&mut Bytes) -> Option<T>) -> Option<Option<T>> {
+    if flag(bytes)? { read(bytes).map(Some) } else { Some(None) }
+}

@@ -1,0 +1,124 @@
+//! Every answer that a sender can get.
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+
+use crate::Refusal;
+
+/// Why a request got a 2xx, or was passed on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Accepted,
+    Duplicate,
+    Ignored,
+    Handshake,
+    Verified,
+}
+
+/// Why a request did not get a 2xx. Outer middleware finds it in the response's extensions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Rejection {
+    /// 401: it is not authentic.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// 401: the resolver knows no such tenant.
+    #[error("the resolver knows no such tenant")]
+    UnknownTenant,
+    /// 405: it is not a POST.
+    #[error(
+        "not a POST. If this is no webhook route, keep it out of the router that has the hooklatch layer"
+    )]
+    NotPost,
+    /// 413: the body is over the provider's limit.
+    #[error("the body is over the limit, which `Provider::with_body_limit` sets")]
+    BodyTooLarge,
+    /// 503: the body did not arrive whole and in time.
+    #[error("the body did not arrive whole and in time")]
+    BodyIncomplete,
+    /// 503: too many bytes are being read, or are waiting for the store.
+    #[error("too many bytes are being read, or are waiting for the store")]
+    Overloaded,
+    /// 503: the resolver failed, was too slow, or gave an unusable secret.
+    #[error("the tenant's secrets could not be looked up in time")]
+    LookupFailed,
+    /// 503: the store is down or slow.
+    #[error("the store is down or slow")]
+    StoreUnavailable,
+    /// 503: the backlog is at its limit, or the store has no room.
+    #[error("the backlog is at its limit, or the store has no room")]
+    StoreFull,
+    /// 503: the worker was never started.
+    #[error(
+        "the worker has not been started: call `worker.spawn(router)` or `worker.accept_only()`"
+    )]
+    NoWorker,
+    /// 503: the worker has been shut down.
+    #[error("the worker has been shut down")]
+    ShuttingDown,
+}
+
+impl Outcome {
+    pub(crate) fn code(self) -> &'static str {
+        match self {
+            Self::Accepted => "accepted",
+            Self::Duplicate => "duplicate",
+            Self::Ignored => "ignored",
+            Self::Handshake => "handshake",
+            Self::Verified => "verified",
+        }
+    }
+
+    pub(super) fn response(self) -> Response<Full<Bytes>> {
+        plain(StatusCode::OK, self.code())
+    }
+}
+
+impl Rejection {
+    /// The short, stable code that is the response's body and the metric's `reason`.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => refusal.code(),
+            Self::UnknownTenant => "unknown_tenant",
+            Self::NotPost => "method_not_allowed",
+            Self::BodyTooLarge => "body_too_large",
+            Self::BodyIncomplete => "body_incomplete",
+            Self::Overloaded => "overloaded",
+            Self::LookupFailed => "lookup_failed",
+            Self::StoreUnavailable => "store_unavailable",
+            Self::StoreFull => "store_full",
+            Self::NoWorker => "no_worker",
+            Self::ShuttingDown => "shutting_down",
+        }
+    }
+
+    /// The response's status. Our own trouble is never a 4xx, which some senders do not retry.
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Refused(_) | Self::UnknownTenant => StatusCode::UNAUTHORIZED,
+            Self::NotPost => StatusCode::METHOD_NOT_ALLOWED,
+            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub(super) fn response(self) -> Response<Full<Bytes>> {
+        let mut response = plain(self.status(), self.code());
+        if self == Self::NotPost {
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+        } else if self.status().is_server_error() {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("5"));
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+fn plain(status: StatusCode, text: &'static str) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(text));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain") });
+    response
+}

@@ -1,0 +1,156 @@
+//! The steps that both layers share: read, verify, identify.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Method, Response};
+use http_body::Body;
+use http_body_util::Full;
+use tokio::time::Instant;
+
+use super::secrets::{Resolver, Source};
+use super::uploads::Upload;
+use super::{Outcome, RequestHead, Uploads, route};
+use crate::endpoint::Endpoint;
+use crate::head::Facts;
+use crate::{Event, Provider, Rejection, Secrets, Verifier};
+
+/// One request on its way through a layer.
+pub(super) struct Gate<'a> {
+    endpoint: &'a Endpoint,
+    secrets: &'a Secrets,
+    started: Instant,
+    /// When to give up and answer 503, so that the answer still reaches the sender.
+    pub(super) deadline: Instant,
+}
+
+/// An authentic event. Only the gate makes one.
+pub(super) struct Authentic {
+    pub(super) event: Event,
+    pub(super) body: Bytes,
+}
+
+enum Stop {
+    Handshake(Box<Response<String>>),
+    Rejected(Rejection),
+}
+
+impl<'a> Gate<'a> {
+    pub(super) fn new(endpoint: &'a Endpoint, secrets: &'a Secrets) -> Self {
+        let started = Instant::now();
+        let allowed = secrets.provider().timeout().min(Duration::from_secs(3600)) * 4 / 5;
+        Self { endpoint, secrets, started, deadline: started + allowed }
+    }
+
+    /// The authentic event in a request, or else the answer to it.
+    pub(super) async fn pass(
+        &self,
+        uploads: &Uploads,
+        parts: &mut Parts,
+        body: impl Body,
+    ) -> Result<Authentic, Box<Response<Full<Bytes>>>> {
+        self.check(uploads, parts, body).await.map_err(|stop| match stop {
+            Stop::Handshake(answer) => {
+                self.record(Outcome::Handshake);
+                Box::new(answer.map(Full::from))
+            }
+            Stop::Rejected(rejection) => {
+                Box::new(self.reject(rejection, rejection == Rejection::LookupFailed))
+            }
+        })
+    }
+
+    pub(super) fn record(&self, outcome: Outcome) {
+        self.endpoint.monitor.answered(outcome, self.started);
+    }
+
+    pub(super) fn reject(
+        &self,
+        rejection: Rejection,
+        is_our_failure: bool,
+    ) -> Response<Full<Bytes>> {
+        self.endpoint.monitor.rejected(rejection, is_our_failure, self.started);
+        rejection.response()
+    }
+
+    async fn check(
+        &self,
+        uploads: &Uploads,
+        parts: &mut Parts,
+        body: impl Body,
+    ) -> Result<Authentic, Stop> {
+        if parts.method != Method::POST {
+            return Err(Rejection::NotPost.into());
+        }
+        let mut upload = uploads.start(self.deadline);
+        let body = upload.read(body, self.secrets.provider().body_limit()).await?;
+
+        let looked_up;
+        let (tenant, verifier) = match &self.secrets.0 {
+            Source::Fixed(verifier) => (None, verifier),
+            Source::PerTenant(provider, resolver) => {
+                // A probe comes before its tenant exists.
+                if let Some(answer) = provider.probe(&body) {
+                    return Err(Stop::Handshake(Box::new(answer)));
+                }
+                looked_up = self
+                    .look_up(provider, &**resolver, RequestHead::of(parts), &mut upload)
+                    .await?;
+                (Some(looked_up.0), &looked_up.1)
+            }
+        };
+        if let Some(answer) = verifier.handshake(&parts.headers, &body) {
+            return Err(Stop::Handshake(Box::new(answer)));
+        }
+
+        let identity = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?.identity();
+        let key = identity.key(
+            &self.endpoint.name,
+            route::template(&parts.extensions),
+            tenant.as_deref(),
+        );
+        let facts = Facts {
+            received_at: verifier.provider().now(),
+            occurred_at: identity.time(),
+            id: identity.id().map(str::to_owned),
+            event_type: identity.event_type().map(str::to_owned),
+            tenant,
+        };
+        Ok(Authentic {
+            event: Event { endpoint: self.endpoint.name.clone(), key, attempt: 1, facts },
+            body,
+        })
+    }
+
+    async fn look_up(
+        &self,
+        provider: &Provider,
+        resolver: &Resolver,
+        head: RequestHead,
+        upload: &mut Upload<'_>,
+    ) -> Result<(String, Verifier), Rejection> {
+        let found =
+            upload.wait(resolver(head), Rejection::LookupFailed).await?.and_then(|tenant| {
+                let Some(tenant) = tenant else { return Ok(None) };
+                let verifier = provider.clone().secrets(&tenant.secrets);
+                let verifier =
+                    verifier.map_err(|error| format!("tenant {:?}: {error}", tenant.id))?;
+                Ok(Some((tenant.id, verifier)))
+            });
+        let found = found.map_err(|error| {
+            if self.endpoint.monitor.may_log("lookup error") {
+                // The error may quote the request, so it is escaped.
+                tracing::error!(endpoint = &*self.endpoint.name, error = ?error.to_string(), "secret lookup failed");
+            }
+            Rejection::LookupFailed
+        });
+        found?.ok_or(Rejection::UnknownTenant)
+    }
+}
+
+impl From<Rejection> for Stop {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(rejection)
+    }
+}

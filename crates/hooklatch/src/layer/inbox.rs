@@ -1,0 +1,192 @@
+//! The layer that stores and acks.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use http_body_util::Full;
+use tokio::time::timeout_at;
+use tower::{Layer, Service};
+use tracing::Instrument;
+
+use super::gate::{Authentic, Gate};
+use super::{Outcome, matches_pattern, route};
+use crate::endpoint::{Endpoint, Settings};
+use crate::head::Head;
+use crate::store::{Admission, NewEvent, Payload};
+use crate::worker::Call;
+use crate::{BoxError, Inbox, Rejection, Secrets};
+
+/// Verifies, dedupes, stores and acks deliveries, and later runs the route that it wraps.
+///
+/// Make one with [`Inbox::layer`]. The handler's result decides what becomes of the event:
+///
+/// | Result | Event |
+/// |---|---|
+/// | 2xx | done |
+/// | 5xx, 408, 429, an error, a panic, a timeout | retried; a dead letter after the last attempt |
+/// | any other status | a dead letter at once |
+#[derive(Clone)]
+#[must_use]
+pub struct InboxLayer(Arc<Config>);
+
+#[derive(Clone)]
+struct Config {
+    inbox: Inbox,
+    endpoint: Arc<Endpoint>,
+    secrets: Secrets,
+    types: Option<Vec<String>>,
+}
+
+/// The service that [`InboxLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct InboxService<S> {
+    layer: InboxLayer,
+    inner: S,
+}
+
+impl InboxLayer {
+    pub(crate) fn new(inbox: Inbox, endpoint: Arc<Endpoint>, secrets: Secrets) -> Self {
+        Self(Arc::new(Config { inbox, endpoint, secrets, types: None }))
+    }
+
+    /// Stores only these event types, where `*` stands for any text. Others get a 200 and are
+    /// dropped. An event that names no type is kept.
+    pub fn only(mut self, types: impl IntoIterator<Item: Into<String>>) -> Self {
+        Arc::make_mut(&mut self.0).types = Some(types.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// How many handlers of this endpoint run at once in this process, at least 1. Default: 128.
+    pub fn concurrency(self, handlers: usize) -> Self {
+        self.set(|settings| settings.concurrency = handlers.max(1))
+    }
+
+    /// How many events may be waiting or running before senders get a 503. Default: 2,000,000.
+    pub fn backlog_limit(self, events: u64) -> Self {
+        self.set(|settings| settings.backlog_limit = events)
+    }
+
+    /// How long a handler may run before it is cancelled and retried. Default: 5 minutes.
+    pub fn handler_timeout(self, timeout: Duration) -> Self {
+        self.set(|settings| settings.handler_timeout = timeout)
+    }
+
+    /// How often a handler is tried, at least once. Default: 36, which takes about a day.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        self.set(|settings| settings.max_attempts = attempts.max(1))
+    }
+
+    /// The wait between attempts doubles from `first` up to `longest`. Default: 1 s to 1 hour.
+    pub fn backoff(self, first: Duration, longest: Duration) -> Self {
+        self.set(|settings| (settings.first_backoff, settings.longest_backoff) = (first, longest))
+    }
+
+    fn set(self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.0.endpoint.settings.lock());
+        self
+    }
+}
+
+impl<S> Layer<S> for InboxLayer {
+    type Service = InboxService<S>;
+
+    fn layer(&self, inner: S) -> InboxService<S> {
+        InboxService { layer: self.clone(), inner }
+    }
+}
+
+impl<S, B, R> Service<Request<B>> for InboxService<S>
+where
+    S: Service<Request<Full<Bytes>>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Into<BoxError>,
+    B: Body<Data: Send> + Send + 'static,
+    R: Body<Data: Send> + Send,
+{
+    type Response = Response<Full<Bytes>>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    /// Always ready: a busy handler must not hold up an ack.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (mut parts, body) = request.into_parts();
+        let config = &self.layer.0;
+        let Some(call) = parts.extensions.remove::<Call>() else {
+            let span = tracing::debug_span!("delivery", endpoint = &*config.endpoint.name);
+            return Box::pin(config.clone().receive(parts, body).instrument(span));
+        };
+
+        // The worker is calling: this request is already verified and stored.
+        let is_ours = call.is_for(&config.endpoint, route::template(&parts.extensions).is_some());
+        let handler = is_ours.then(|| self.inner.clone());
+        Box::pin(async move {
+            let Some(handler) = handler else { return Ok(Rejection::NoWorker.response()) };
+            let mut request = Request::from_parts(parts, Full::new(call.body()));
+            route::lift_body_limit(&mut request);
+            Ok(call.run(handler, request).await)
+        })
+    }
+}
+
+impl Config {
+    async fn receive(
+        self: Arc<Self>,
+        mut parts: Parts,
+        body: impl Body,
+    ) -> Result<Response<Full<Bytes>>, Infallible> {
+        let gate = Gate::new(&self.endpoint, &self.secrets);
+        let authentic = match gate.pass(&self.inbox.0.uploads, &mut parts, body).await {
+            Ok(authentic) => authentic,
+            Err(answer) => return Ok(*answer),
+        };
+        let stored = timeout_at(gate.deadline, self.store(&parts, authentic)).await;
+        Ok(match stored.unwrap_or(Err(Rejection::StoreUnavailable)) {
+            Ok(outcome) => {
+                gate.record(outcome);
+                outcome.response()
+            }
+            Err(rejection) => gate.reject(rejection, true),
+        })
+    }
+
+    async fn store(
+        &self,
+        parts: &Parts,
+        Authentic { event, body }: Authentic,
+    ) -> Result<Outcome, Rejection> {
+        if let (Some(patterns), Some(event_type)) = (&self.types, event.event_type())
+            && !patterns.iter().any(|pattern| matches_pattern(pattern, event_type))
+        {
+            return Ok(Outcome::Ignored);
+        }
+        let routed = route::template(&parts.extensions).is_some();
+        let head = Head::encode_parts(&event.facts, routed, route::full_uri(parts), &parts.headers);
+        let retention = self.secrets.provider().retention();
+        let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
+        match self.inbox.accept(&self.endpoint, event).await? {
+            Admission::New => Ok(Outcome::Accepted),
+            Admission::Duplicate => Ok(Outcome::Duplicate),
+            Admission::Full => Err(Rejection::StoreFull),
+        }
+    }
+}
+
+impl fmt::Debug for InboxLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InboxLayer")
+            .field("endpoint", &self.0.endpoint.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! What a router knows about a request. Without the `axum` feature, that is nothing.
+
+pub(super) use self::router::*;
+
+#[cfg(feature = "axum")]
+mod router {
+    use axum::extract::{
+        DefaultBodyLimit, FromRequestParts, MatchedPath, OriginalUri, RawPathParams,
+    };
+    use futures_util::FutureExt;
+    use http::request::Parts;
+    use http::{Extensions, Request, Uri};
+
+    /// The route's template, such as `/webhooks/{creator}`.
+    pub(crate) fn template(extensions: &Extensions) -> Option<&str> {
+        extensions.get().map(MatchedPath::as_str)
+    }
+
+    /// The URI before a nested router took its prefix off.
+    pub(crate) fn full_uri(parts: &Parts) -> &Uri {
+        parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0)
+    }
+
+    pub(crate) fn params(parts: &mut Parts) -> Vec<(String, String)> {
+        let params =
+            RawPathParams::from_request_parts(parts, &()).now_or_never().and_then(Result::ok);
+        params.iter().flatten().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    /// The layer has applied its own limit, which may be above the extractors'.
+    pub(crate) fn lift_body_limit<B>(request: &mut Request<B>) {
+        DefaultBodyLimit::disable().apply(request);
+    }
+}
+
+#[cfg(not(feature = "axum"))]
+mod router {
+    use http::request::Parts;
+    use http::{Extensions, Request, Uri};
+
+    pub(crate) fn template(_: &Extensions) -> Option<&str> {
+        None
+    }
+
+    pub(crate) fn full_uri(parts: &Parts) -> &Uri {
+        &parts.uri
+    }
+
+    pub(crate) fn params(_: &mut Parts) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    pub(crate) fn lift_body_limit<B>(_: &mut Request<B>) {}
+}

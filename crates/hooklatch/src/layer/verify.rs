@@ -1,0 +1,111 @@
+//! The layer that only verifies.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use http_body::Body;
+use http_body_util::{Either, Full};
+use tower::{Layer, Service, ServiceExt};
+use tracing::Instrument;
+
+use super::gate::{Authentic, Gate};
+use super::{Outcome, Uploads, route};
+use crate::Secrets;
+use crate::endpoint::Endpoint;
+
+/// Verifies deliveries and passes them on, for handlers that must answer the sender themselves.
+///
+/// It answers handshakes and refusals as [`InboxLayer`](crate::InboxLayer) does, and gives the
+/// handler an [`Event`](crate::Event). **Nothing is stored, deduped or retried.**
+///
+/// ```
+/// use axum::{Router, routing::post};
+/// use hooklatch::{Provider, VerifyLayer};
+///
+/// let commands: Router = Router::new()
+///     .route("/slack/command", post(async || "On it."))
+///     .route_layer(VerifyLayer::new("slack-command", Provider::slack().secret("s3cret")?));
+/// # Ok::<(), hooklatch::ConfigError>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct VerifyLayer(Arc<Config>);
+
+struct Config {
+    endpoint: Endpoint,
+    secrets: Secrets,
+    uploads: Uploads,
+}
+
+/// The service that [`VerifyLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct VerifyService<S> {
+    layer: VerifyLayer,
+    inner: S,
+}
+
+impl VerifyLayer {
+    /// `endpoint` names it in keys, logs and metrics. `secrets` is a [`Verifier`](crate::Verifier),
+    /// or [`Secrets::per_tenant`].
+    pub fn new(endpoint: &str, secrets: impl Into<Secrets>) -> Self {
+        let secrets = secrets.into();
+        let endpoint = Endpoint::new(endpoint, 0, secrets.provider().failure_limit());
+        Self(Arc::new(Config { endpoint, secrets, uploads: Uploads::default() }))
+    }
+}
+
+impl<S> Layer<S> for VerifyLayer {
+    type Service = VerifyService<S>;
+
+    fn layer(&self, inner: S) -> VerifyService<S> {
+        VerifyService { layer: self.clone(), inner }
+    }
+}
+
+impl<S, B, R> Service<Request<B>> for VerifyService<S>
+where
+    S: Service<Request<Full<Bytes>>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    B: Body<Data: Send> + Send + 'static,
+{
+    type Response = Response<Either<R, Full<Bytes>>>;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
+
+    /// Always ready: the inner service is asked only once a request has proved authentic.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (config, inner) = (self.layer.0.clone(), self.inner.clone());
+        let span = tracing::debug_span!("delivery", endpoint = &*config.endpoint.name);
+        let verify = async move {
+            let (mut parts, body) = request.into_parts();
+            let gate = Gate::new(&config.endpoint, &config.secrets);
+            let Authentic { event, body } = match gate.pass(&config.uploads, &mut parts, body).await
+            {
+                Ok(authentic) => authentic,
+                Err(answer) => return Ok(answer.map(Either::Right)),
+            };
+            gate.record(Outcome::Verified);
+            parts.extensions.insert(event);
+            let mut request = Request::from_parts(parts, Full::new(body));
+            route::lift_body_limit(&mut request);
+            Ok(inner.oneshot(request).await?.map(Either::Left))
+        };
+        Box::pin(verify.instrument(span))
+    }
+}
+
+impl fmt::Debug for VerifyLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VerifyLayer")
+            .field("endpoint", &self.0.endpoint.name)
+            .finish_non_exhaustive()
+    }
+}

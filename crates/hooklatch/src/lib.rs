@@ -1,0 +1,67 @@
+//! A durable inbox for webhooks, as a tower layer.
+//!
+//! The layer verifies a delivery, drops duplicates, stores the event and answers 200. A worker
+//! then calls the wrapped route's handler until it succeeds or the event becomes a dead letter.
+//!
+//! ```
+//! # #[cfg(all(feature = "axum", feature = "sqlite"))]
+//! # async fn run(secret: String) -> Result<(), Box<dyn std::error::Error>> {
+//! use axum::{Router, routing::post};
+//! use hooklatch::{Event, Inbox, Provider, SqliteStore};
+//!
+//! async fn on_fanvue(event: Event) {
+//!     println!("{:?} has the idempotency key {}", event.event_type(), event.key());
+//! }
+//!
+//! let (inbox, worker) = Inbox::new(SqliteStore::open("webhooks.db").await?);
+//! let webhooks = Router::new()
+//!     .route("/webhooks/fanvue", post(on_fanvue))
+//!     .route_layer(inbox.layer("fanvue", Provider::fanvue().secret(secret)?));
+//! let worker = worker.spawn(webhooks.clone());
+//! // Serve `webhooks`. Once the server has stopped:
+//! worker.shutdown().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Receive events | [`Inbox`], [`InboxLayer`], [`Worker`], [`Event`] |
+//! | Describe a sender | [`Provider`], [`Scheme`], [`Identity`] |
+//! | Look secrets up at run time | [`Secrets::per_tenant`] |
+//! | Verify without storing | [`VerifyLayer`], or [`Verifier::verify`] without tower |
+//! | Inspect and repair | [`Inbox::stats`], [`Inbox::list`], [`Inbox::replay`], [`Inbox::health`] |
+//! | Write a store | [`store`] |
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod admin;
+mod endpoint;
+mod event;
+mod head;
+mod inbox;
+mod layer;
+mod monitor;
+pub mod store;
+mod worker;
+
+pub use hooklatch_providers::{
+    ConfigError, Delivery, Field, Identity, Key, ParseKeyError, Provider, Refusal, Scheme, Verifier,
+};
+
+pub use admin::{Cursor, Filter, Page, ParseCursorError, Record};
+pub use event::Event;
+pub use inbox::{Inbox, NotReady};
+pub use layer::{
+    InboxLayer, InboxService, Rejection, RequestHead, Secrets, Tenant, VerifyLayer, VerifyService,
+};
+pub use monitor::Health;
+#[cfg(feature = "memory")]
+pub use store::memory::MemoryStore;
+#[cfg(feature = "redis")]
+pub use store::redis::RedisStore;
+#[cfg(feature = "sqlite")]
+pub use store::sqlite::SqliteStore;
+pub use store::{State, Stats, StoreError};
+pub use worker::{ShutdownError, Worker, WorkerHandle};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

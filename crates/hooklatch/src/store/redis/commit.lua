@@ -1,0 +1,198 @@
+-- One batch. Commands take many members at once, since each call costs more than its work.
+
+local lease, lease_time, claim_bytes = next_argument(), tonumber(next_argument()), tonumber(next_argument())
+-- Redis would otherwise format a number again for each member.
+local function text(number) return string.format('%d', number) end
+local leased_until, now_text = text(now + lease_time), text(now)
+local has_written, has_waiting = #KEYS == 3 or now ~= system + offset, false
+
+-- Calls `command` with all of `list`, in pieces that fit Lua's stack. Returns the replies of reads.
+local function call_all(command, key, list)
+  if #list <= 2000 then
+    return #list > 0 and call(command, key, unpack(list))
+  end
+  local replies = {}
+  for from = 1, #list, 2000 do
+    local reply = call(command, key, unpack(list, from, math.min(from + 1999, #list)))
+    for at = 1, type(reply) == 'table' and #reply or 0 do
+      replies[#replies + 1] = reply[at]
+    end
+  end
+  return replies
+end
+
+local function push(list, first, second)
+  local at = #list
+  list[at + 1], list[at + 2] = first, second
+end
+
+local function set(keys, key, status, from)
+  local state, due = tonumber(ARGV[from]), now + ARGV[from + 1]
+  local attempts, lapses, reason, head = ARGV[from + 2], ARGV[from + 3], ARGV[from + 4], ARGV[from + 5]
+  local was, held, _, _, accepted = struct.unpack(STATUS, status)
+  status = struct.pack(STATUS, state, state == RUNNING and held or NO_LEASE, attempts, lapses, accepted)
+    .. (reason ~= '' and reason or status:sub(STATUS_BYTES + 1))
+  if was ~= state then
+    call('ZREM', keys.by_due[was], key)
+  end
+  call('ZADD', keys.by_due[state], due, key)
+  call('HSET', keys.statuses, key, status)
+  if state == WAITING then
+    call('ZADD', keys.ages, accepted, key)
+    has_waiting = true
+  end
+  if head ~= '' then
+    local payload = call('HGET', keys.payloads, key)
+    call('HSET', keys.payloads, key, head .. payload:sub(5 + struct.unpack('>I4', payload)))
+  end
+  return status
+end
+
+-- Each update is a key, a fence, and then '' to remove or six arguments to set.
+local function update(keys, name, count)
+  local members, starts = {}, {}
+  for n = 1, count do
+    members[n], starts[n] = ARGV[argument + 1], argument + 2
+    argument = argument + (ARGV[argument + 3] == '' and 3 or 8)
+  end
+  local statuses, changed = call_all('HMGET', keys.statuses, members), {}
+  local applied, removed = {}, { [RUNNING] = {}, [DEAD] = {} }
+  for n = 1, count do
+    local key, from = members[n], starts[n]
+    local status = changed[key] or statuses[n]
+    if status and status:sub(1, 9) == ARGV[from] then
+      applied[n], has_written = 'y', true
+      if ARGV[from + 1] == '' then
+        push(removed[status:byte()], key)
+        changed[key] = ''
+      else
+        changed[key] = set(keys, key, status, from + 1)
+      end
+    else
+      applied[n] = 'n'
+    end
+  end
+  for state = RUNNING, DEAD do
+    call_all('ZREM', keys.by_due[state], removed[state])
+    call_all('HDEL', keys.statuses, removed[state])
+    call_all('HDEL', keys.payloads, removed[state])
+  end
+  if #removed[RUNNING] > 0 then
+    call('HINCRBY', META, 'done:' .. name, #removed[RUNNING])
+  end
+  return table.concat(applied)
+end
+
+-- Leases stored events that are due. Returns their rows, and how many new ones may be leased after them.
+local function claim(keys, free)
+  local rows, taken, statuses, leases, bytes = {}, {}, {}, {}, 0
+  for state = RUNNING, WAITING, -1 do
+    local due = free > 0 and call('ZRANGE', keys.by_due[state], '-inf', now_text, 'BYSCORE', 'LIMIT', '0', free) or {}
+    local old = call_all('HMGET', keys.statuses, due)
+    for n, key in ipairs(due) do
+      if bytes >= claim_bytes then break end
+      local _, _, attempts, lapses, accepted = struct.unpack(STATUS, old[n])
+      local status = struct.pack(STATUS, RUNNING, lease, attempts + 1, lapses + state, accepted)
+        .. old[n]:sub(STATUS_BYTES + 1)
+      local payload = call('HGET', keys.payloads, key) or ''
+      add_row(rows, key, now + lease_time, status, payload)
+      push(statuses, key, status)
+      push(leases, leased_until, key)
+      if state == WAITING then push(taken, key) end
+      free, bytes, has_written = free - 1, bytes + #payload, true
+    end
+  end
+  call_all('ZREM', keys.by_due[WAITING], taken)
+  call_all('ZREM', keys.ages, taken)
+  call_all('ZADD', keys.by_due[RUNNING], leases)
+  call_all('HSET', keys.statuses, statuses)
+  return rows, bytes < claim_bytes and free or 0
+end
+
+-- Each accept is a key, its retention and its payload.
+local function accept(keys, name, count, free, backlog_limit)
+  local members = {}
+  for n = 1, count do
+    members[n] = ARGV[argument + 3 * n - 2]
+  end
+  local expiries, known = call_all('ZMSCORE', keys.marks, members), call_all('HMGET', keys.statuses, members)
+  local room = backlog_limit - call('ZCARD', keys.by_due[WAITING]) - call('ZCARD', keys.by_due[RUNNING])
+  local leased_status = struct.pack(STATUS, RUNNING, lease, 1, 0, now)
+  local waiting_status = struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now)
+  local admitted, seen, marks, payloads, statuses, running, waiting = {}, {}, {}, {}, {}, {}, {}
+  local retention, expiry
+  for n = 1, count do
+    local key = members[n]
+    if seen[key] or known[n] or (expiries[n] and tonumber(expiries[n]) > now) then
+      admitted[n] = 'd'
+    elseif room <= 0 then
+      admitted[n] = 'f'
+    else
+      if retention ~= ARGV[argument + 2] then
+        retention = ARGV[argument + 2]
+        expiry = text(now + retention)
+      end
+      push(marks, expiry, key)
+      push(payloads, key, ARGV[argument + 3])
+      push(statuses, key, free > 0 and leased_status or waiting_status)
+      push(free > 0 and running or waiting, free > 0 and leased_until or now_text, key)
+      admitted[n], seen[key], free, room = free > 0 and 'l' or 'w', true, free - 1, room - 1
+    end
+    argument = argument + 3
+  end
+  if #marks > 0 then
+    call('HSETNX', META, 'done:' .. name, '0')
+  end
+  call_all('HSET', keys.payloads, payloads)
+  call_all('HSET', keys.statuses, statuses)
+  call_all('ZADD', keys.by_due[RUNNING], running)
+  call_all('ZADD', keys.by_due[WAITING], waiting)
+  call_all('ZADD', keys.ages, waiting)
+  call_all('ZADD', keys.marks, marks)
+  -- A duplicate writes too, so that the WAIT which follows covers its first copy.
+  has_written, has_waiting = true, has_waiting or #waiting > 0
+  return table.concat(admitted)
+end
+
+-- Removes expired keys, a bounded number at a time and always more than were just added.
+local function sweep(keys, added)
+  local expired = call('ZCOUNT', keys.marks, '-inf', now_text)
+  if expired > 0 then
+    call('ZREMRANGEBYRANK', keys.marks, '0', math.min(expired, 1000 + added) - 1)
+  end
+end
+
+-- Redis does not roll a script back, so the empty batch at connect checks for commands that the ACL denies.
+if #KEYS == 3 then
+  local needed = {
+    { 'HDEL', META, 'x' }, { 'HGET', META, 'x' }, { 'HINCRBY', META, 'x', '1' }, { 'HSET', META, 'x', 'x' },
+    { 'HSETNX', META, 'x', 'x' }, { 'XADD', WAKE, '*', 'x', 'x' }, { 'ZADD', META, '0', 'x' }, { 'ZCARD', META },
+    { 'ZCOUNT', META, '0', '0' }, { 'ZMSCORE', META, 'x' }, { 'ZRANGE', META, '0', '0' }, { 'ZREM', META, 'x' },
+    { 'ZREMRANGEBYRANK', META, '0', '0' },
+  }
+  for _, command in ipairs(needed) do
+    if not redis.acl_check_cmd(unpack(command)) then
+      return redis.error_reply('NOPERM this user may not run ' .. command[1])
+    end
+  end
+end
+
+local receipts = {}
+for n = 1, (#KEYS - 3) / 7 do
+  local keys, name = endpoint_keys(n), next_argument()
+  local claims, backlog_limit = tonumber(next_argument()), tonumber(next_argument())
+  local updates, accepts = tonumber(next_argument()), tonumber(next_argument())
+  local applied = updates > 0 and update(keys, name, updates) or ''
+  local claimed, free = claim(keys, claims)
+  local admitted = accepts > 0 and accept(keys, name, accepts, free, backlog_limit) or ''
+  sweep(keys, accepts)
+  receipts[n] = { applied, admitted, claimed, first_score(keys.by_due[WAITING]) or -1 }
+end
+
+if has_written then
+  call('HSET', META, 'format', ARGV[1], 'partitions', ARGV[2], 'clock', now_text, 'clock_offset', text(now - system))
+end
+if has_waiting then
+  call('XADD', WAKE, 'MAXLEN', '1', '*', 'waiting', '')
+end
+return { now, receipts }

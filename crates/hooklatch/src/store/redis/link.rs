@@ -1,0 +1,177 @@
+//! One partition's connection to its primary, and what makes a write on it safe to ack.
+
+use std::time::Duration;
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{Cmd, Pipeline, RedisError, Value};
+
+use super::keys::Keys;
+use super::safety::Info;
+use super::scripts::{self, Room};
+use super::topology::Topology;
+use super::url::Address;
+use super::{Error, Job};
+use crate::store::Batch;
+
+/// How long one `WAIT` blocks before the replicas are counted again.
+const WAIT_MILLIS: u64 = 250;
+
+pub(super) struct Link {
+    connection: MultiplexedConnection,
+    address: Address,
+    /// How many replicas must have a write. All live ones must, because any may be promoted.
+    replicas: usize,
+    can_wait: bool,
+    can_see_info: bool,
+}
+
+impl Link {
+    /// Connects to the primary. The `Info` is `None` if the server refuses to give it.
+    pub(super) async fn open(
+        topology: &Topology,
+        keys: &Keys,
+    ) -> Result<(Self, Option<Info>), Error> {
+        let address = topology.locate(keys.slot).await?;
+        let mut connection = topology.connect(&address).await?;
+        let info = unless_hidden(redis::cmd("INFO").query_async(&mut connection).await)?.map(Info);
+        info.iter().try_for_each(|info| info.check_kind(topology.is_cluster()))?;
+
+        // Without `INFO`, the only way to learn of a replica is to wait for one.
+        let wanted = usize::from(info.is_none());
+        let acks = unless_hidden(wait(wanted).query_async::<usize>(&mut connection).await)?;
+        let replicas = acks.map_or(0, |acks| info.as_ref().map_or(acks, Info::live_replicas));
+        let mut link = Self {
+            connection,
+            address,
+            replicas,
+            can_wait: acks.is_some(),
+            can_see_info: info.is_some(),
+        };
+        link.check_still_primary(topology, keys).await?;
+        link.send(&scripts::load()).await?;
+        Ok((link, info))
+    }
+
+    pub(super) fn can_wait(&self) -> bool {
+        self.can_wait
+    }
+
+    pub(super) async fn is_used(&mut self, keys: &Keys) -> Result<bool, Error> {
+        Ok(redis::cmd("EXISTS").arg(keys.meta()).query_async(&mut self.connection).await?)
+    }
+
+    pub(super) async fn run(
+        &mut self,
+        topology: &Topology,
+        keys: &Keys,
+        job: Job<'_>,
+    ) -> Result<Value, Error> {
+        match job {
+            // A full server must still let a worker start, or it could never be drained.
+            Job::Create => {
+                self.write(topology, keys, scripts::commit(keys, &Batch::default(), Room::Full))
+                    .await
+            }
+            Job::Commit(batch) => {
+                let only_frees =
+                    !batch.work.is_empty() && batch.work.iter().all(|work| work.accepts.is_empty());
+                if !only_frees {
+                    match self
+                        .write(topology, keys, scripts::commit(keys, batch, Room::Needed))
+                        .await
+                    {
+                        Err(error) if error.code() == Some("OOM") && !batch.work.is_empty() => {}
+                        reply => return reply,
+                    }
+                }
+                self.write(topology, keys, scripts::commit(keys, batch, Room::Full)).await
+            }
+            Job::Stats => {
+                let fields: Vec<String> =
+                    redis::cmd("HKEYS").arg(keys.meta()).query_async(&mut self.connection).await?;
+                Ok(scripts::stats(keys, &fields).query_async(&mut self.connection).await?)
+            }
+            Job::Read(read) => Ok(read.query_async(&mut self.connection).await?),
+        }
+    }
+
+    /// Runs a script, and returns once a crash or a failover cannot undo it. As a rule that takes
+    /// one round trip.
+    async fn write(
+        &mut self,
+        topology: &Topology,
+        keys: &Keys,
+        script: Cmd,
+    ) -> Result<Value, Error> {
+        let mut pipeline = redis::pipe();
+        pipeline.add_command(script);
+        let mut result = None;
+        loop {
+            let waits = self.replicas > 0;
+            if self.can_see_info {
+                pipeline.cmd("INFO").arg("replication").arg("persistence");
+            }
+            if waits {
+                pipeline.add_command(wait(self.replicas));
+            }
+            let mut replies = self.send(&pipeline).await?;
+            pipeline.clear();
+            let mut last = || replies.pop().ok_or(Error::Reply);
+            let acks: usize = if waits { redis::from_redis_value(last()?)? } else { 0 };
+            let info = if self.can_see_info {
+                Some(Info(redis::from_redis_value(last()?)?))
+            } else {
+                None
+            };
+            result = result.or(replies.pop());
+
+            let live =
+                info.as_ref().filter(|_| self.can_wait).map_or(self.replicas, Info::live_replicas);
+            if live < self.replicas {
+                // The replica has either died, or been promoted in this server's place.
+                self.check_still_primary(topology, keys).await?;
+            }
+            self.replicas = live;
+            if info.is_some_and(|info| info.is_holding_writes_back()) {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            } else if acks >= live {
+                return result.ok_or(Error::Reply);
+            } else if !self.can_see_info {
+                return Err(Error::Down("the replica did not confirm the write".into()));
+            }
+        }
+    }
+
+    /// A primary that has been replaced goes on taking writes for a while, and then drops them.
+    async fn check_still_primary(&self, topology: &Topology, keys: &Keys) -> Result<(), Error> {
+        let is_primary = topology.locate(keys.slot).await? == self.address;
+        if is_primary { Ok(()) } else { Err(Error::Down("the primary has changed".into())) }
+    }
+
+    /// The replies, or the first error among them.
+    async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, Error> {
+        let replies = self.connection.req_packed_commands(pipeline, 0, pipeline.len()).await?;
+        let checked = |reply| match reply {
+            Value::ServerError(error) => Err(RedisError::from(error).into()),
+            reply => Ok(reply),
+        };
+        replies.into_iter().map(checked).collect()
+    }
+}
+
+fn wait(replicas: usize) -> Cmd {
+    let mut wait = redis::cmd("WAIT");
+    wait.arg(replicas).arg(WAIT_MILLIS);
+    wait
+}
+
+/// `None` if the server has the command disabled, or denies it to this user.
+fn unless_hidden<T>(reply: Result<T, RedisError>) -> Result<Option<T>, Error> {
+    match reply {
+        Err(error) if error.detail().is_some_and(|detail| detail.contains("replica")) => {
+            Err(Error::Down("the server is a replica, and hooklatch needs the primary".into()))
+        }
+        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(None),
+        reply => Ok(Some(reply?)),
+    }
+}

@@ -1,0 +1,334 @@
+//! The store in Redis or Valkey.
+//!
+//! A partition's keys share one hash slot, so a partition talks to one primary at a time, over a
+//! connection of its own. That is why the `redis` crate's cluster and Sentinel clients are not
+//! used: here one primary that hangs delays no other, and `WAIT` follows the write that it is for.
+
+mod keys;
+mod link;
+mod safety;
+mod scripts;
+mod topology;
+mod url;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis::aio::MultiplexedConnection;
+use redis::{RedisError, Value};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use self::keys::Keys;
+use self::link::Link;
+use self::topology::Topology;
+use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait, in_time};
+use crate::Key;
+
+/// How long one wait for a wake-up blocks. A server that says nothing for longer is given up.
+const WATCH_TIME: Duration = Duration::from_secs(3);
+
+/// Keeps events in Redis 7 or later, or Valkey, for any number of processes.
+///
+/// | Set-up | URL |
+/// |---|---|
+/// | One server | `redis://[[user]:password@]host[:port][/db]` |
+/// | Sentinel | `redis+sentinel://[[user]:password@]host[:port],…/name[/db]` |
+/// | Cluster | `redis+cluster://[[user]:password@]host[:port],…` |
+///
+/// `rediss` in place of `redis` turns TLS on. The options are `?ca=PATH` for a private certificate
+/// authority, and `sentinel_username` and `sentinel_password`. Clones share their connections.
+#[derive(Clone)]
+pub struct RedisStore(Arc<Shared>);
+
+struct Shared {
+    topology: Topology,
+    namespace: String,
+    partitions: Vec<Partition>,
+}
+
+struct Partition {
+    keys: Keys,
+    /// Taken out while in use, so a call that is cancelled halfway leaves no connection behind.
+    link: Mutex<Option<Link>>,
+    /// A connection that blocks on the wake-up stream, and the last entry that it saw.
+    watcher: Mutex<Option<(MultiplexedConnection, String)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Serve,
+    ServeAtRisk,
+    Inspect,
+}
+
+impl RedisStore {
+    /// Connects, and refuses a server that is set up to lose data.
+    ///
+    /// Services that use different namespaces never see each other's events.
+    pub async fn connect(url: &str, namespace: &str) -> Result<Self, StoreError> {
+        Self::start(url, namespace, Purpose::Serve).await
+    }
+
+    /// Connects to a server even if it may evict events, or forget them in a restart.
+    pub async fn connect_allowing_data_loss(
+        url: &str,
+        namespace: &str,
+    ) -> Result<Self, StoreError> {
+        Self::start(url, namespace, Purpose::ServeAtRisk).await
+    }
+
+    /// Connects to a namespace that a service has already used, to inspect or repair it.
+    pub async fn connect_existing(url: &str, namespace: &str) -> Result<Self, StoreError> {
+        Self::start(url, namespace, Purpose::Inspect).await
+    }
+
+    async fn start(url: &str, namespace: &str, purpose: Purpose) -> Result<Self, StoreError> {
+        let namespace = namespace.trim();
+        if namespace.is_empty() {
+            return Err(StoreError::Config("the Redis namespace is empty".into()));
+        }
+        let topology = Topology::new(url::parse(url)?)?;
+        let partitions = Keys::for_partitions(namespace, topology.is_cluster());
+        let partitions = partitions
+            .map(|keys| Partition { keys, link: None.into(), watcher: None.into() })
+            .collect();
+        let shared = Shared { topology, namespace: namespace.to_owned(), partitions };
+
+        let checks = join_all(
+            shared.partitions.iter().map(|partition| in_time(shared.check(partition, purpose))),
+        )
+        .await;
+        // One primary that is down must not stop the others from serving.
+        let is_down =
+            |check: &Result<_, StoreError>| matches!(check, Err(StoreError::Unavailable(_)));
+        let has_one_up = !checks.iter().all(is_down);
+        let checks = checks.into_iter().filter(|check| !(has_one_up && is_down(check)));
+        let (found, mut warnings): (Vec<bool>, Vec<Vec<String>>) =
+            checks.collect::<Result<_, StoreError>>()?;
+        if purpose == Purpose::Inspect && !found.contains(&true) {
+            return Err(StoreError::NotFound(format!(
+                "{} under the namespace {namespace:?}",
+                shared.topology
+            )));
+        }
+        warnings.sort();
+        warnings.dedup();
+        warnings.iter().flatten().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Self(Arc::new(shared)))
+    }
+
+    /// Runs `job` on the partition's primary. Every job is safe to repeat.
+    async fn with<T>(
+        &self,
+        partition: usize,
+        job: Job<'_>,
+        read: impl Fn(Value) -> Result<T, Error>,
+    ) -> Result<T, StoreError> {
+        let Shared { topology, partitions, .. } = &*self.0;
+        let Partition { keys, link, .. } = &partitions[partition];
+        let mut slot = link.lock().await;
+        if let Some(mut link) = slot.take() {
+            match link.run(topology, keys, job).await {
+                // The server may only have restarted, or handed over, since the last call.
+                Err(error) if error.is_stale_link() => {}
+                reply => {
+                    let reply = reply.map_err(|error| error.at(topology))?;
+                    *slot = Some(link);
+                    return read(reply).map_err(|error| error.at(topology));
+                }
+            }
+        }
+        let reconnected = async {
+            let (mut link, info) = Link::open(topology, keys).await?;
+            let reply = link.run(topology, keys, job).await?;
+            // Refusing now would lose more events than it saves: senders give up.
+            if let Some(risk) = info.and_then(|info| safety::risk(&info)) {
+                tracing::warn!("Redis at {topology} can lose acked events: {risk}");
+            }
+            *slot = Some(link);
+            read(reply)
+        };
+        reconnected.await.map_err(|error| error.at(topology))
+    }
+}
+
+impl Shared {
+    /// Whether the partition has been used before, and what to warn of.
+    async fn check(
+        &self,
+        partition: &Partition,
+        purpose: Purpose,
+    ) -> Result<(bool, Vec<String>), StoreError> {
+        let checked = async {
+            let (mut link, info) = Link::open(&self.topology, &partition.keys).await?;
+            let doubts = safety::review(info.as_ref(), link.can_wait());
+            let warnings = match purpose {
+                Purpose::Serve => doubts?,
+                Purpose::ServeAtRisk | Purpose::Inspect => Vec::new(),
+            };
+            let is_used = link.is_used(&partition.keys).await?;
+            if purpose != Purpose::Inspect {
+                link.run(&self.topology, &partition.keys, Job::Create).await?;
+            }
+            *partition.link.lock().await = Some(link);
+            Ok((is_used, warnings))
+        };
+        checked.await.map_err(|error: Error| error.at(&self.topology))
+    }
+
+    async fn watch(&self, partition: &Partition) -> Result<(), Error> {
+        let mut slot = partition.watcher.lock().await;
+        let (mut connection, seen) = match slot.take() {
+            Some(watcher) => watcher,
+            None => (
+                self.topology.connect(&self.topology.locate(partition.keys.slot).await?).await?,
+                "0".into(),
+            ),
+        };
+        let mut read = redis::cmd("XREAD");
+        read.arg("BLOCK")
+            .arg(WATCH_TIME.as_millis() as u64)
+            .arg("STREAMS")
+            .arg(partition.keys.wake())
+            .arg(&seen);
+        type Entries = Vec<(String, Value)>;
+let streams: Option<Vec<(Value, Entries)>> =
+            read.query_async(&mut connection).await?;
+        let latest = streams.and_then(|mut streams| streams.pop()?.1.pop());
+        *slot = Some((connection, latest.map_or(seen, |(id, _)| id)));
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Job<'a> {
+    Create,
+    Commit(&'a Batch),
+    Stats,
+    Read(&'a redis::Cmd),
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn commit(
+        &self,
+        partition: usize,
+        batch: Arc<Batch>,
+    ) -> Result<Vec<Receipt>, StoreError> {
+        self.with(partition, Job::Commit(&batch), |reply| scripts::read_receipts(&batch, reply))
+            .await
+    }
+
+    async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
+        self.with(partition, Job::Stats, scripts::read_stats).await
+    }
+
+    async fn list(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        state: State,
+        after: Option<Position>,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        let list = scripts::list(&self.0.partitions[partition].keys, endpoint, state, after, limit);
+        self.with(partition, Job::Read(&list), scripts::read_rows).await
+    }
+
+    async fn get(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        key: Key,
+    ) -> Result<Option<Row>, StoreError> {
+        let get = scripts::get(&self.0.partitions[partition].keys, endpoint, key);
+        Ok(self.with(partition, Job::Read(&get), scripts::read_rows).await?.pop())
+    }
+
+    async fn changed(&self, partition: usize) {
+        // Commits report what is wrong, and the worker's poll covers for the wake-ups.
+        if !matches!(
+            timeout(2 * WATCH_TIME, self.0.watch(&self.0.partitions[partition])).await,
+            Ok(Ok(()))
+        ) {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn partitions(&self) -> usize {
+        self.0.partitions.len()
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Shared { topology, namespace, .. } = &*self.0;
+        f.debug_struct("RedisStore")
+            .field("at", &topology.to_string())
+            .field("namespace", namespace)
+            .finish()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Redis(#[from] RedisError),
+    #[error("unexpected reply")]
+    Reply,
+    #[error("{0}")]
+    Down(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl From<redis::ParsingError> for Error {
+    /// Its message would quote the reply, which may hold a payload.
+    fn from(_: redis::ParsingError) -> Self {
+        Self::Reply
+    }
+}
+
+impl Error {
+    fn code(&self) -> Option<&str> {
+        match self {
+            Self::Redis(error) => error.code(),
+            _ => None,
+        }
+    }
+
+    fn is_stale_link(&self) -> bool {
+        matches!(self.code(), Some("MOVED" | "NOSCRIPT" | "READONLY"))
+            || matches!(self, Self::Redis(error) if error.is_connection_dropped())
+    }
+
+    fn at(self, topology: &Topology) -> StoreError {
+        let at = |fault: &dyn fmt::Display| format!("Redis at {topology}: {fault}");
+        match (&self, self.code()) {
+            (Self::Store(error), _) => error.clone(),
+            (Self::Redis(error), code)
+                if error.kind() == redis::ErrorKind::AuthenticationFailed
+                    || matches!(code, Some("NOAUTH" | "WRONGPASS")) =>
+            {
+                StoreError::Config(at(&"the user or password is wrong or missing"))
+            }
+            (Self::Redis(error), Some("FORMAT")) => StoreError::NewerFormat {
+                found: error.detail().and_then(|found| found.parse().ok()).unwrap_or(i64::MAX),
+            },
+            (_, Some("NOPERM" | "LAYOUT")) => StoreError::Config(at(&self)),
+            (_, Some("ASK" | "TRYAGAIN")) => {
+                StoreError::Unavailable(at(&"this partition's slot is being moved"))
+            }
+            // An unknown command is echoed with its arguments.
+            (Self::Redis(error), _)
+                if error.detail().is_some_and(|detail| detail.contains("with args")) =>
+            {
+                StoreError::Config(at(&"a command that hooklatch needs is unknown or disabled"))
+            }
+            _ => StoreError::Unavailable(at(&self)),
+        }
+    }
+}

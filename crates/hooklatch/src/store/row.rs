@@ -1,0 +1,104 @@
+//! What a store holds.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::Key;
+
+/// Where an unfinished event stands. A finished event leaves only its key behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum State {
+    /// Waiting for a free worker, or for its next attempt.
+    Waiting = 0,
+    /// Leased to a worker.
+    Running = 1,
+    /// Failed for good. It stays until it is replayed or purged.
+    Dead = 2,
+}
+
+impl State {
+    /// The state that is stored as `code`.
+    #[cfg(any(feature = "redis", feature = "sqlite"))]
+    pub(super) fn from_code(code: u8) -> Option<Self> {
+        [Self::Waiting, Self::Running, Self::Dead].get(usize::from(code)).copied()
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Dead => "dead",
+        })
+    }
+}
+
+/// A stored request. A store keeps both parts as they are.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Payload {
+    /// Everything but the body.
+    pub head: Bytes,
+    /// The body.
+    pub body: Bytes,
+}
+
+impl Payload {
+    pub(crate) fn size(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+}
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Payload({} + {} bytes)", self.head.len(), self.body.len())
+    }
+}
+
+/// An unfinished event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// Its idempotency key.
+    pub key: Key,
+    /// Its state.
+    pub state: State,
+    /// When it may run, when its lease lapses, or when it died: milliseconds on the store's clock.
+    pub due: i64,
+    /// How often it has been leased.
+    pub attempts: u32,
+    /// How many leases in a row have lapsed.
+    pub lapses: u32,
+    /// Why it last failed.
+    pub reason: Option<String>,
+    /// The request.
+    pub payload: Payload,
+}
+
+/// A row's place in a listing: its `due`, then its key.
+pub type Position = (i64, Key);
+
+/// How many events one endpoint has in each state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// The endpoint's name.
+    pub endpoint: String,
+    /// Events waiting for a free worker, or for their next attempt.
+    pub waiting: u64,
+    /// Events leased to a worker.
+    pub running: u64,
+    /// Dead letters.
+    pub dead: u64,
+    /// Events handled since the store was created.
+    pub done: u64,
+    /// How long ago the oldest waiting event was accepted.
+    pub oldest_waiting: Option<Duration>,
+}
+
+impl Stats {
+    /// Events that are waiting or running.
+    pub fn backlog(&self) -> u64 {
+        self.waiting + self.running
+    }
+}

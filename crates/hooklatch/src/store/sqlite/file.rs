@@ -1,0 +1,217 @@
+//! The file itself: opening it, its format, its room on disk, and its write-ahead log.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
+
+use super::Error;
+use super::keys::Keys;
+use crate::StoreError;
+use crate::store::FORMAT;
+
+/// "hklt", in the file's header.
+const APPLICATION_ID: i64 = 0x686b_6c74;
+/// Disk space that accepts leave alone, so that finishing and purging can still be written.
+const RESERVE_BYTES: u64 = 16 << 20;
+/// The size that the log is cut back to, and above which it is forced to start over.
+const LOG_BYTES: u64 = 16 << 20;
+
+pub(super) struct Database {
+    pub(super) connection: Connection,
+    pub(super) keys: Keys,
+    path: PathBuf,
+    file_id: Option<(u64, u64)>,
+    log_checked_at: Instant,
+}
+
+impl Database {
+    pub(super) fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
+        let started = Instant::now();
+        loop {
+            match Self::try_open(path, create) {
+                // SQLite does not wait when two processes switch a new file to WAL at once.
+                Err(error)
+                    if error.code() == Some(ErrorCode::DatabaseBusy)
+                        && started.elapsed().as_secs() < 2 =>
+                {
+                    std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+                }
+                Err(Error::Io(error)) => {
+                    return Err(StoreError::Config(format!("{}: {error}", path.display())));
+                }
+                opened => return opened.map_err(|error| error.at(path)),
+            }
+        }
+    }
+
+    fn try_open(path: &Path, create: bool) -> Result<Self, Error> {
+        let config =
+            |fault: &str| Error::from(StoreError::Config(format!("{}: {fault}", path.display())));
+        let not_found = || Error::from(StoreError::NotFound(path.display().to_string()));
+        if !path.try_exists()? {
+            if !create {
+                return Err(not_found());
+            }
+            create_private(path).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => config("its directory does not exist"),
+                _ => error.into(),
+            })?;
+        }
+        if path.is_dir() {
+            return Err(config("it is a directory, and the store needs a file's path"));
+        }
+        let file_id = file_id(path)?;
+        let mut connection = Connection::open_with_flags(
+            path,
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?;
+        connection.busy_handler(Some(wait_for_lock::<3000>))?;
+        connection.set_prepared_statement_cache_capacity(32);
+        if connection.is_readonly(MAIN_DB)? {
+            return Err(config("it is read-only: check its owner, its mode and its file system"));
+        }
+
+        // Nothing is changed until the file is known to be ours, or empty.
+        let is_empty = match identify(&connection)? {
+            (0, 0) if create => true,
+            (0, 0) => return Err(not_found()),
+            (APPLICATION_ID, _) => false,
+            _ => {
+                return Err(config(
+                    "it is another program's database: give hooklatch a file of its own",
+                ));
+            }
+        };
+        if is_empty {
+            make_private(path)?;
+        }
+        let journal: String =
+            connection.query_one("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+        if journal != "wal" {
+            return Err(config("its file system does not support SQLite's write-ahead log"));
+        }
+        connection.execute_batch(&format!(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
+             PRAGMA cache_size = -8192; PRAGMA journal_size_limit = {LOG_BYTES};"
+        ))?;
+        if is_empty {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Another process may have got here first.
+            if identify(&transaction)? == (0, 0) {
+                transaction.execute_batch(include_str!("schema.sql"))?;
+                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+                transaction.pragma_update(None, "user_version", FORMAT)?;
+            }
+            transaction.commit()?;
+        }
+        check_format(&connection)?;
+        Ok(Self {
+            connection,
+            keys: Keys::default(),
+            path: path.into(),
+            file_id,
+            log_checked_at: Instant::now(),
+        })
+    }
+
+    /// SQLite would go on writing to a deleted file, and what it wrote would be gone at exit.
+    pub(super) fn check_in_place(&self) -> Result<(), Error> {
+        if file_id(&self.path).is_ok_and(|id| id == self.file_id) {
+            Ok(())
+        } else {
+            Err(Error::Moved)
+        }
+    }
+
+    /// Whether `bytes` of new events fit, in the file's free pages or on the disk.
+    pub(super) fn has_room(&self, bytes: u64) -> Result<bool, Error> {
+        let disk = fs4::statvfs(&self.path)?;
+        let reserve = RESERVE_BYTES.min(disk.total_space() / 2);
+        // Once in the log, and once in the file.
+        if disk.total_space() == 0 || disk.available_space() >= reserve + 2 * bytes {
+            return Ok(true);
+        }
+        let free_pages =
+            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
+        let reusable: i64 = self.connection.query_one(free_pages, [], |row| row.get(0))?;
+        Ok(reusable as u64 >= reserve / 4 + 2 * bytes && disk.available_space() >= bytes)
+    }
+
+    /// SQLite restarts its log only at a moment when no one uses it, and busy processes leave none.
+    pub(super) fn bound_log(&mut self) {
+        if self.log_checked_at.elapsed() >= Duration::from_millis(250) {
+            self.log_checked_at = Instant::now();
+            let mut log = self.path.clone().into_os_string();
+            log.push("-wal");
+            if fs::metadata(log).is_ok_and(|log| log.len() > LOG_BYTES) {
+                self.checkpoint("TRUNCATE");
+            }
+        }
+    }
+
+    /// Best effort, with a short wait: a long reader must not hold up acks.
+    pub(super) fn checkpoint(&mut self, mode: &str) {
+        let _ = self.connection.busy_handler(Some(wait_for_lock::<20>));
+        let _ = self.connection.execute_batch(&format!("PRAGMA wal_checkpoint({mode})"));
+        let _ = self.connection.busy_handler(Some(wait_for_lock::<3000>));
+    }
+}
+
+/// The file's application id, and how many tables and indexes it has.
+fn identify(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
+    let query =
+        "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id";
+    connection.query_one(query, [], |row| Ok((row.get(0)?, row.get(1)?)))
+}
+
+/// A newer release may migrate the file while this one has it open, so each commit checks.
+pub(super) fn check_format(connection: &Connection) -> Result<(), Error> {
+    match connection.prepare_cached("PRAGMA user_version")?.query_one([], |row| row.get(0))? {
+        FORMAT => Ok(()),
+        found => Err(StoreError::NewerFormat { found }.into()),
+    }
+}
+
+/// SQLite's own handler backs off to 100 ms, at which a busy neighbour always wins the lock.
+fn wait_for_lock<const MILLIS: i32>(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_micros(fastrand::u64(100..700)));
+    tries < 2 * MILLIS
+}
+
+/// Never opens an existing file: closing it would drop this process's SQLite locks on it.
+fn create_private(path: &Path) -> io::Result<()> {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    match options.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// For an empty file that someone else made. SQLite gives its other files the same mode.
+#[cfg(unix)]
+fn make_private(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))
+}
+
+#[cfg(not(unix))]
+fn make_private(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+#[cfg(unix)]
+fn file_id(path: &Path) -> io::Result<Option<(u64, u64)>> {
+    use std::os::unix::fs::MetadataExt;
+    fs::metadata(path).map(|file| Some((file.dev(), file.ino())))
+}
+
+/// Elsewhere, an open file cannot be deleted.
+#[cfg(not(unix))]
+fn file_id(_: &Path) -> io::Result<Option<(u64, u64)>> {
+    Ok(None)
+}

@@ -1,0 +1,171 @@
+//! The store in one SQLite file.
+
+mod commit;
+mod file;
+mod keys;
+mod meta;
+mod read;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rusqlite::ErrorCode;
+use tokio::sync::Mutex;
+
+use self::file::Database;
+use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
+use crate::Key;
+
+type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+
+/// Keeps events in one SQLite file, through `kill -9` and power loss.
+///
+/// Several processes on one machine may share the file. It must be on a local disk, since SQLite's
+/// write-ahead log does not work over a network file system. Clones share one connection.
+#[derive(Clone)]
+pub struct SqliteStore {
+    path: Arc<Path>,
+    clock: Clock,
+    /// `None` after a failure. Opening the file again is how the store recovers.
+    database: Arc<Mutex<Option<Database>>>,
+}
+
+impl SqliteStore {
+    /// Opens the store at `path`, or creates it there, readable by its owner only.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::start(path.as_ref(), true).await
+    }
+
+    /// Opens the store at `path`, and never creates one.
+    pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::start(path.as_ref(), false).await
+    }
+
+    /// Replaces the system clock, for tests.
+    #[must_use]
+    pub fn with_clock(self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(now), ..self }
+    }
+
+    async fn start(path: &Path, create: bool) -> Result<Self, StoreError> {
+        if path.as_os_str().is_empty() || path == ":memory:" {
+            return Err(StoreError::Config(
+                "SQLite needs a file's path. For no file, use the memory store".into(),
+            ));
+        }
+        // The process may change its directory before the file is opened again.
+        let path: PathBuf =
+            std::path::absolute(path).map_err(|error| StoreError::Config(error.to_string()))?;
+        let path: Arc<Path> = path.into();
+        let opening = path.clone();
+        let database = blocking(move || Database::open(&opening, create)).await?;
+        Ok(Self {
+            path,
+            clock: Arc::new(SystemTime::now),
+            database: Arc::new(Mutex::new(Some(database))),
+        })
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Database, SystemTime) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        // Callers wait here and not on a thread, so those that give up leave nothing behind.
+        let mut slot = self.database.clone().lock_owned().await;
+        let (path, clock) = (self.path.clone(), self.clock.clone());
+        blocking(move || {
+            let mut database = slot.take().map_or_else(|| Database::open(&path, false), Ok)?;
+            let result = job(&mut database, clock());
+            if !result.as_ref().is_err_and(Error::needs_reopening) {
+                *slot = Some(database);
+            }
+            result.map_err(|error| error.at(&path))
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn commit(&self, _: usize, batch: Arc<Batch>) -> Result<Vec<Receipt>, StoreError> {
+        let clock = self.clock.clone();
+        self.with(move |database, _| database.commit(&batch, &*clock)).await
+    }
+
+    async fn stats(&self, _: usize) -> Result<Vec<Stats>, StoreError> {
+        self.with(|database, now| Ok(database.stats(now)?)).await
+    }
+
+    async fn list(
+        &self,
+        _: usize,
+        endpoint: &str,
+        state: State,
+        after: Option<Position>,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        let endpoint = endpoint.to_owned();
+        self.with(move |database, _| Ok(database.list(&endpoint, state, after, limit)?)).await
+    }
+
+    async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
+        let endpoint = endpoint.to_owned();
+        self.with(move |database, _| Ok(database.get(&endpoint, key)?)).await
+    }
+}
+
+impl fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqliteStore").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(job)
+        .await
+        .map_err(|error| StoreError::Unavailable(error.to_string()))?
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("the file was deleted or replaced while it was open")]
+    Moved,
+    #[error("the disk is full")]
+    NoRoom,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    fn code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code(),
+            _ => None,
+        }
+    }
+
+    /// Closing the last connection deletes the log, and a full disk could not hold a new one.
+    fn needs_reopening(&self) -> bool {
+        !matches!(self, Self::NoRoom)
+            && !matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull))
+    }
+
+    fn at(self, path: &Path) -> StoreError {
+        let message = format!("{}: {self}", path.display());
+        match (self.code(), self) {
+            (_, Self::Store(error)) => error,
+            (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _) => {
+                StoreError::Corrupt(message)
+            }
+            _ => StoreError::Unavailable(message),
+        }
+    }
+}

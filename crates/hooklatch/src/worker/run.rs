@@ -1,0 +1,238 @@
+//! One attempt at one event, and what its end means for the event.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::Instrument;
+
+use super::call::Failure;
+use super::queue::RunResult;
+use super::{Call, Context, Queue};
+use crate::endpoint::{Endpoint, Settings};
+use crate::head::Head;
+use crate::store::{Change, Payload, Row, Update};
+use crate::{Key, Record, State};
+
+/// After this many lapsed leases in a row, an event may be what kills the process. Such suspects
+/// run one at a time, so that those which only ran beside the culprit can finish.
+const SUSPECT_LAPSES: u32 = 3;
+/// After this many, it is a dead letter, however many attempts it has left.
+const FATAL_LAPSES: u32 = 6;
+/// A suspect waits this long, for the others to be given back before it can take them down.
+const SUSPECT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The right to decide what becomes of one event.
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    pub(super) key: Key,
+    pub(super) token: u64,
+    pub(super) attempts: u32,
+    pub(super) lapses: u32,
+}
+
+/// Holds a slot and a lease. However its task ends, dropping it reports a result and frees the slot.
+pub(super) struct Run {
+    context: Arc<Context>,
+    partition: usize,
+    endpoint: Arc<Endpoint>,
+    lease: Lease,
+    /// Until the attempt ends, this gives the event back.
+    update: Update,
+    dead_letter: Option<Box<Record>>,
+    is_the_suspect: bool,
+}
+
+impl Lease {
+    pub(super) fn update(self, state: State, delay: Duration, reason: Option<String>) -> Update {
+        let Self { key, token, attempts, lapses } = self;
+        Update {
+            key,
+            lease: Some(token),
+            change: Change::Set { state, delay, attempts, lapses, reason, head: None },
+        }
+    }
+
+    /// Gives the event back without using up an attempt.
+    pub(super) fn release(self, delay: Duration) -> Update {
+        Self { attempts: self.attempts.saturating_sub(1), ..self }.update(
+            State::Waiting,
+            delay,
+            None,
+        )
+    }
+}
+
+impl Run {
+    pub(super) fn new(
+        context: Arc<Context>,
+        partition: usize,
+        endpoint: Arc<Endpoint>,
+        lease: Lease,
+    ) -> Self {
+        let update = lease.release(Duration::ZERO);
+        Self {
+            context,
+            partition,
+            endpoint,
+            lease,
+            update,
+            dead_letter: None,
+            is_the_suspect: false,
+        }
+    }
+
+    pub(super) fn attempt(
+        self,
+        payload: Payload,
+        leased_until: Instant,
+    ) -> impl Future<Output = ()> {
+        let Lease { key, attempts: attempt, .. } = self.lease;
+        let span = tracing::info_span!("event", endpoint = &*self.endpoint.name, %key, attempt);
+        self.decide(payload, leased_until).instrument(span)
+    }
+
+    async fn decide(mut self, payload: Payload, leased_until: Instant) {
+        let settings = self.endpoint.settings();
+        let Lease { key, token, attempts, lapses } = self.lease;
+        if lapses >= FATAL_LAPSES || (lapses > 0 && attempts > settings.max_attempts) {
+            self.lease.attempts -= 1;
+            let summary =
+                format!("the process died or lost its lease during the last {lapses} attempt(s)");
+            return self.bury(&Failure::new(summary), payload);
+        }
+        if lapses >= SUSPECT_LAPSES || (lapses > 0 && attempts == settings.max_attempts) {
+            self.is_the_suspect = !self.context.has_suspect.swap(true, Ordering::AcqRel);
+            if !self.is_the_suspect {
+                self.update = self.lease.release(Duration::from_millis(fastrand::u64(1000..2000)));
+                return;
+            }
+            sleep(SUSPECT_PAUSE).await;
+        }
+
+        let started = Instant::now();
+        let result = self.call(&payload, &settings, leased_until).await;
+        let meters = self.endpoint.monitor.meters();
+        meters.handler_time.record(started.elapsed());
+        match result {
+            Ok(()) => {
+                tracing::debug!("handled");
+                meters.handled.increment(1);
+                self.update = Update { key, lease: Some(token), change: Change::Remove };
+            }
+            Err(failure) if failure.is_final || attempts >= settings.max_attempts => {
+                self.bury(&failure, payload)
+            }
+            Err(failure) => {
+                let delay = settings.backoff(attempts);
+                tracing::warn!(retry_in = ?delay, "{}", failure.summary);
+                meters.retries.increment(1);
+                self.update = Lease { lapses: 0, ..self.lease }.update(
+                    State::Waiting,
+                    delay,
+                    Some(failure.reason()),
+                );
+            }
+        }
+    }
+
+    async fn call(
+        &self,
+        payload: &Payload,
+        settings: &Settings,
+        leased_until: Instant,
+    ) -> Result<(), Failure> {
+        let Some(head) = Head::decode(payload.head.clone()) else {
+            return Err(Failure {
+                is_final: true,
+                ..Failure::new("the stored request is damaged")
+            });
+        };
+        let uri = head.uri.clone();
+        let (call, request) = Call::rebuild(
+            &self.endpoint,
+            self.lease.key,
+            self.lease.attempts,
+            head,
+            payload.body.clone(),
+        );
+        let routing =
+            AssertUnwindSafe(async { (self.context.router)(request).await }).catch_unwind();
+        let ended = tokio::select! {
+            biased;
+            routed = routing => routed.map_err(panicked),
+            failure = self.cut_off(settings.handler_timeout, leased_until) => Err(failure),
+        };
+        // A handler that has finished counts, even if middleware on the way out then failed.
+        call.report().unwrap_or_else(|| {
+            let answer = ended?.map_or_else(|| "an error".to_owned(), |status| status.to_string());
+            let summary = format!(
+                "the stored path {:?} did not reach the layer of {:?}, and the router answered {answer}. Give \
+                 `worker.spawn` the router that has this route under its full path, without auth middleware. If \
+                 the route was renamed, keep the old one until its events are done, or replay them with a new path",
+                uri.path(),
+                self.endpoint.name,
+            );
+            tracing::error!("{summary}");
+            Err(Failure::new("the request did not reach its handler").with_detail(&summary))
+        })
+    }
+
+    /// Resolves when the handler must stop.
+    async fn cut_off(&self, timeout: Duration, mut leased_until: Instant) -> Failure {
+        let lapse = async {
+            loop {
+                sleep_until(leased_until).await;
+                match *self.queue().renewed_until.lock() {
+                    Some(renewed_until) if renewed_until > leased_until => {
+                        leased_until = renewed_until
+                    }
+                    _ => break,
+                }
+            }
+        };
+        tokio::select! {
+            () = sleep(timeout) => Failure::new(format!("the handler timed out after {timeout:?}")),
+            () = lapse => Failure::new("the handler was cancelled, because its lease could not be renewed"),
+        }
+    }
+
+    fn bury(&mut self, failure: &Failure, payload: Payload) {
+        let Lease { key, attempts, lapses, .. } = self.lease;
+        tracing::error!(
+            "{}. The event is now a dead letter: `hooklatch events show {key}` has more",
+            failure.summary
+        );
+        let reason = Some(failure.reason());
+        self.update = self.lease.update(State::Dead, Duration::ZERO, reason.clone());
+        let row = Row { key, state: State::Dead, due: 0, attempts, lapses, reason, payload };
+        self.dead_letter = Some(Box::new(Record::new(self.endpoint.name.clone(), row)));
+    }
+
+    fn queue(&self) -> &Queue {
+        &self.context.worker.inbox.0.queues[self.partition]
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let (update, dead_letter) = (self.update.clone(), self.dead_letter.take());
+        self.context.give_back(&self.endpoint, 1);
+        self.queue().report(RunResult { endpoint: self.endpoint.index, update, dead_letter });
+        if self.is_the_suspect {
+            self.context.has_suspect.store(false, Ordering::Release);
+        }
+    }
+}
+
+fn panicked(panic: Box<dyn Any + Send>) -> Failure {
+    let message = panic
+        .downcast_ref::<&str>()
+        .copied()
+        .or(panic.downcast_ref::<String>().map(String::as_str));
+    Failure::new("the handler panicked").with_detail(message.unwrap_or_default())
+}
