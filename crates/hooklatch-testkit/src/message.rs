@@ -1,0 +1,136 @@
+//! Events as senders write them, and signed requests for them.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hooklatch::{ConfigError, Provider, Verifier};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Request};
+use http_body_util::Full;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// A POST of `body` to `uri`, signed as `verifier`'s sender would sign it now.
+///
+/// # Panics
+///
+/// As [`Message::request`] does.
+pub fn signed(verifier: &Verifier, uri: &str, body: impl Into<Bytes>) -> Request<Full<Bytes>> {
+    Message::new(body).request(verifier, uri)
+}
+
+/// One event, before it is signed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    /// The id, for senders that put it in a header.
+    pub id: String,
+    /// The type, for senders that put it in a header and for the simulator's log.
+    pub event_type: String,
+    /// The body.
+    pub body: Bytes,
+}
+
+impl Message {
+    /// An event with this body. Its `id` and `type` are the body's, and else its id is a hash of
+    /// the body, so that sending it twice is a duplicate under any provider.
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        let body = body.into();
+        let json: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let fits_header =
+            |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+        let field = |name: &str| json[name].as_str().filter(fits_header).map(str::to_owned);
+        let hash = || {
+            Sha256::digest(&body)[..12]
+                .iter()
+                .fold("msg_".to_owned(), |id, byte| format!("{id}{byte:02x}"))
+        };
+        Self {
+            id: field("id").unwrap_or_else(hash),
+            event_type: field("type").unwrap_or_else(|| "test".into()),
+            body,
+        }
+    }
+
+    /// A made-up event with this id, in the shape that `provider` sends.
+    pub fn sample(provider: &Provider, id: &str) -> Self {
+        let now = Timestamp::try_from(provider.now()).unwrap_or_default();
+        let envelope = |event_type| {
+            (
+                event_type,
+                json!({"id": id, "type": event_type, "timestamp": now.to_string(), "data": {}}),
+            )
+        };
+        let (event_type, body) = match provider.name() {
+            "fanvue" => envelope("creator.payment.succeeded"),
+            "synapse" => envelope("email.delivered"),
+            "stripe" => (
+                "invoice.paid",
+                json!({"id": id, "type": "invoice.paid", "created": now.as_second(), "data": {}}),
+            ),
+            "github" => ("push", json!({"ref": "refs/heads/main"})),
+            "shopify" => ("orders/paid", json!({"id": 1001, "total_price": "9.99"})),
+            "slack" => {
+                let event = json!({"type": "app_mention"});
+                (
+                    "app_mention",
+                    json!({"type": "event_callback", "event_id": id, "event_time": now.as_second(), "event": event}),
+                )
+            }
+            _ => envelope("sample.created"),
+        };
+        Self { id: id.into(), event_type: event_type.into(), body: body.to_string().into() }
+    }
+
+    /// Endless made-up events, distinct from each other and from those of any other call.
+    ///
+    /// As Fanvue's do, its read receipts and subscription transitions reuse their ids.
+    pub fn samples(provider: &Provider) -> impl Iterator<Item = Self> + use<> {
+        let (provider, run) = (provider.clone(), RandomState::new().hash_one(()));
+        let started = provider.now();
+        (0_u64..).map(move |number| {
+            let (id, event_type) = match (provider.name(), number % 8) {
+                ("fanvue", 2 | 6) => (format!("conversation_{run:x}"), "creator.message.read"),
+                ("fanvue", 3) => (format!("cancel_{run:x}"), "creator.subscription.cancelled"),
+                ("fanvue", 7) => {
+                    (format!("reactivate_{run:x}"), "creator.subscription.reactivated")
+                }
+                _ => return Self::sample(&provider, &format!("evt_{run:x}_{number}")),
+            };
+            let time = Timestamp::try_from(started + Duration::from_millis(number))
+                .unwrap_or_default()
+                .to_string();
+            Self::new(
+                json!({"id": id, "type": event_type, "timestamp": time, "data": {}}).to_string(),
+            )
+        })
+    }
+
+    /// The headers that `verifier`'s sender would put on it now.
+    pub fn headers(&self, verifier: &Verifier) -> Result<HeaderMap, ConfigError> {
+        let mut headers = verifier.sign(&self.id, &self.body)?;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let type_header = match verifier.provider().name() {
+            "fanvue" => "x-fanvue-topic",
+            "github" => "x-github-event",
+            "shopify" => "x-shopify-topic",
+            _ => return Ok(headers),
+        };
+        headers.insert(type_header, self.event_type.parse().map_err(|_| ConfigError::Id)?);
+        Ok(headers)
+    }
+
+    /// A POST of it to `uri`, signed now.
+    ///
+    /// # Panics
+    ///
+    /// If `uri` is invalid, or the verifier holds only a public key.
+    pub fn request(&self, verifier: &Verifier, uri: &str) -> Request<Full<Bytes>> {
+        let mut request =
+            Request::post(uri).body(Full::new(self.body.clone())).expect("the URI is invalid");
+        *request.headers_mut() =
+            self.headers(verifier).unwrap_or_else(|error| panic!("cannot sign: {error}"));
+        request
+    }
+}

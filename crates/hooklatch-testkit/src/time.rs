@@ -1,0 +1,40 @@
+//! Waiting, without sleeping.
+
+use std::time::{Duration, SystemTime};
+
+use hooklatch::{Filter, Inbox, State, Stats};
+use tokio::time::{Instant, timeout};
+
+/// Longer than the default retry schedule, which a paused clock runs through in moments.
+const PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
+
+/// Waits until every stored event is done or dead, and returns the counts over all endpoints.
+///
+/// A failing handler is retried for about a day, so pause tokio's clock or lower `max_attempts`.
+///
+/// # Panics
+///
+/// If the worker has not been started, the store fails, or an event is unfinished after three days.
+pub async fn idle(inbox: &Inbox) -> Stats {
+    if let Err(error @ hooklatch::NotReady::NoWorker) = inbox.ready().await {
+        panic!("{error}");
+    }
+    let Ok(idle) = timeout(PATIENCE, inbox.idle()).await else {
+        let waiting =
+            inbox.list(&Filter { state: State::Waiting, limit: 3, ..Filter::default() }).await;
+        panic!("the inbox did not become idle. Is there a worker for these events? {waiting:?}");
+    };
+    idle.expect("the store failed");
+    let all = inbox.stats().await.expect("the store failed");
+    Stats {
+        done: all.iter().map(|stats| stats.done).sum(),
+        dead: all.iter().map(|stats| stats.dead).sum(),
+        ..Stats::default()
+    }
+}
+
+/// A wall clock that follows tokio's, for the `with_clock` of a store or provider while time is paused.
+pub fn tokio_clock() -> impl Fn() -> SystemTime + Clone + Send + Sync + 'static {
+    let (wall, started) = (SystemTime::now(), Instant::now());
+    move || wall + started.elapsed()
+}
