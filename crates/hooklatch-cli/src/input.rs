@@ -1,0 +1,81 @@
+//! The arguments that name a sender and its secret, and the files that commands read.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hooklatch::{Provider, Scheme};
+use hooklatch_testkit::{Message, Target};
+
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Sender {
+    /// The sender
+    #[arg(ignore_case = true, value_parser = provider_parser())]
+    provider: Provider,
+    /// Read the secret from a file, and not from HOOKLATCH_SECRET
+    #[arg(long, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+    /// For `standard` with an Ed25519 key: the endpoint's id for v2a. Without it, v1a is used
+    #[arg(long, value_name = "ID")]
+    endpoint_id: Option<String>,
+}
+
+fn provider_parser() -> impl TypedValueParser<Value = Provider> {
+    PossibleValuesParser::new(Provider::built_in().iter().map(Provider::name)).try_map(|name| {
+        Provider::built_in()
+            .into_iter()
+            .find(|provider| name.eq_ignore_ascii_case(provider.name()))
+            .ok_or("unknown sender")
+    })
+}
+
+impl Sender {
+    /// The provider and its secret. A secret is never an argument, since `ps` shows those.
+    pub fn load(&self) -> Result<(Provider, String)> {
+        let secret = match &self.secret_file {
+            Some(path) => String::from_utf8(read(path)?).or(Err("the secret's file is not UTF-8")),
+            None => std::env::var("HOOKLATCH_SECRET")
+                .or(Err("set HOOKLATCH_SECRET, or pass --secret-file")),
+        };
+        let secret = secret.map_err(|fault| Failure::Usage(fault.into()))?;
+        let secret = secret.trim_start_matches('\u{feff}').trim().to_owned();
+
+        let provider = self.provider.clone();
+        let is_ed25519 = provider.name() == "standard"
+            && (secret.starts_with("whpk_") || secret.starts_with("whsk_"));
+        let provider = match (is_ed25519, &self.endpoint_id) {
+            (true, Some(id)) => provider.with_scheme(Scheme::standard_v2a(id)),
+            (true, None) => provider.with_scheme(Scheme::standard_v1a()),
+            (false, Some(_)) => {
+                return Err(Failure::Usage(
+                    "--endpoint-id needs `standard` and a whpk_ or whsk_ key".into(),
+                ));
+            }
+            (false, None) => provider,
+        };
+        Ok((provider, secret))
+    }
+
+    pub fn target(&self, url: &str) -> Result<(Provider, Target)> {
+        let (provider, secret) = self.load()?;
+        let verifier = provider.clone().secret(secret)?;
+        // A key that cannot sign is a usage error, not a failed delivery.
+        Message::new("").headers(&verifier)?;
+        let target =
+            Target::url(&verifier, url).map_err(|error| Failure::Usage(error.to_string()))?;
+        Ok((provider, target))
+    }
+}
+
+/// A file's bytes, or standard input's for `-`.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = if path == "-" {
+        io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    } else {
+        std::fs::read(path)
+    };
+    read.map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))
+}

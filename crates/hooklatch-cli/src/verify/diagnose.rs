@@ -1,0 +1,159 @@
+//! Searches for the body, secret and scheme under which a signature does match, and names what differs.
+
+use std::time::{Duration, SystemTime};
+
+use hooklatch::{Provider, Refusal, Scheme};
+
+use super::capture::Capture;
+use super::guesses::{self, Guess, Reading};
+use crate::output::span;
+
+pub struct Cause {
+    pub code: &'static str,
+    pub message: String,
+    /// The line of Rust that selects the matching scheme.
+    pub rust: Option<String>,
+}
+
+/// `None` if nothing that is tried matches.
+pub fn diagnose(provider: &Provider, secret: &str, capture: &Capture) -> Option<Vec<Cause>> {
+    // `Some` if the signature matches, with the signed time if the scheme has one.
+    let check = |scheme: Scheme, secret: &str, body: &[u8]| {
+        let verifier = provider
+            .clone()
+            .with_scheme(scheme)
+            .with_tolerance(Duration::MAX)
+            .secret(secret)
+            .ok()?;
+        Some(verifier.verify(&capture.headers, body).ok()?.timestamp())
+    };
+    let others = Provider::built_in().into_iter().filter(|other| other.name() != provider.name());
+    let schemes: Vec<Guess> = [provider.clone()]
+        .into_iter()
+        .chain(others)
+        .map(|provider| Guess::of(&provider))
+        .chain(guesses::schemes(&capture.headers))
+        .collect();
+
+    for (change, body) in guesses::bodies(&capture.body) {
+        for (index, guess) in schemes.iter().enumerate() {
+            let decoded = |reading: Reading| {
+                Some((
+                    Some(reading),
+                    check(guess.scheme.clone().base64_secret(), &reading.key(secret)?, &body)?,
+                ))
+            };
+            let found =
+                check(guess.scheme.clone(), secret, &body).map(|signed_at| (None, signed_at));
+            let Some((reading, signed_at)) =
+                found.or_else(|| Reading::ALL.into_iter().find_map(decoded))
+            else {
+                continue;
+            };
+
+            let body = change.map(|change| {
+                Cause::new("body_changed", format!("{change} Verify the bytes as they arrive."))
+            });
+            let scheme = (index > 0).then(|| Cause::scheme(provider, guess));
+            let secret = reading.map(|reading| Cause::new("secret_encoding", reading.advice()));
+            let time = signed_at.and_then(|signed_at| Cause::time(provider, signed_at));
+            let mut causes: Vec<Cause> =
+                [scheme, secret, body, time].into_iter().flatten().collect();
+            if let Some(first) = causes.first_mut() {
+                first.rust = rust(provider, guess, index > 0, reading);
+            }
+            return Some(causes);
+        }
+    }
+    None
+}
+
+/// The line to write, where a line can fix it.
+fn rust(
+    provider: &Provider,
+    guess: &Guess,
+    is_other_scheme: bool,
+    reading: Option<Reading>,
+) -> Option<String> {
+    let decodes = matches!(reading, Some(Reading::Base64 | Reading::Hex));
+    let scheme = format!("{}{}", guess.rust, if decodes { ".base64_secret()" } else { "" });
+    match guess.provider {
+        // This scheme always decodes its secret.
+        Some("standard") if reading.is_some() && !decodes => None,
+        // Only Synapse's scheme is in doubt. Elsewhere, another sender's scheme means another sender.
+        Some(other) if is_other_scheme && !decodes && provider.name() != "synapse" => {
+            Some(format!("Provider::{other}()"))
+        }
+        _ => (is_other_scheme || decodes)
+            .then(|| format!("Provider::{}().with_scheme({scheme})", provider.name())),
+    }
+}
+
+impl Cause {
+    fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), rust: None }
+    }
+
+    fn scheme(provider: &Provider, guess: &Guess) -> Self {
+        let message = match guess.provider {
+            Some("standard") => {
+                "It is signed with the `standard` scheme (Standard Webhooks, Svix)".into()
+            }
+            Some(other) => format!("It is signed with the `{other}` scheme"),
+            None => "It is signed with another HMAC scheme".into(),
+        };
+        Self::new(
+            "other_scheme",
+            format!("{message}, and not the default for `{}`.", provider.name()),
+        )
+    }
+
+    fn time(provider: &Provider, signed_at: u64) -> Option<Self> {
+        const TOLERANCE: u64 = 300;
+        const YEAR_2001_IN_MILLIS: u64 = 1_000_000_000_000;
+        let now =
+            provider.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let skew = span(Duration::from_secs(now.abs_diff(signed_at)));
+        if now.abs_diff(signed_at) <= TOLERANCE {
+            None
+        } else if signed_at >= YEAR_2001_IN_MILLIS {
+            Some(Self::new(
+                "milliseconds",
+                "The timestamp is in milliseconds, and the scheme signs seconds.",
+            ))
+        } else {
+            let side = if signed_at < now { "old" } else { "in the future" };
+            let message = format!(
+                "The signature matches, but its timestamp is {skew} {side}, and {TOLERANCE} s are allowed. That is \
+                 clock skew, or an old capture: pass the time that it arrived with --at."
+            );
+            Some(Self::new("clock_skew", message))
+        }
+    }
+
+    /// What can be said when nothing matches.
+    pub fn unexplained(provider: &Provider, secret: &str, capture: &Capture) -> Self {
+        let verifier = provider.clone().with_tolerance(Duration::MAX).secret(secret).ok();
+        let refusal = verifier
+            .as_ref()
+            .and_then(|verifier| verifier.verify(&capture.headers, &capture.body).err());
+        match refusal {
+            None | Some(Refusal::WrongSignature) => Self::new(
+                "wrong_secret_or_body",
+                "No known scheme, reading of the secret or repair of the body matches. Most likely the secret is \
+                 another endpoint's or an old one. Otherwise the body was changed.",
+            ),
+            Some(refusal) => {
+                let expected =
+                    verifier.and_then(|verifier| verifier.sign("id", b"").ok()).unwrap_or_default();
+                let expected: Vec<&str> = expected.keys().map(|name| name.as_str()).collect();
+                let message = format!(
+                    "For `{}`, {refusal}. Its headers: {}. No other scheme matches with this secret.",
+                    provider.name(),
+                    expected.join(", ")
+                );
+                Self::new(refusal.code(), message)
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+mod capture;
+mod diagnose;
+mod guesses;
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use self::capture::Capture;
+use self::diagnose::{Cause, diagnose};
+use crate::failure::{Failure, Result};
+use crate::input::{self, Sender};
+use crate::output::{Output, escape};
+
+/// Check a captured delivery, and say why it fails
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hooklatch verify synapse delivery.http
+  hooklatch verify fanvue --body body.json -H 'X-Fanvue-Signature: t=1767225600,v0=…' --at 1767225601
+
+Exits with 1 unless the delivery verifies as it is.")]
+pub struct Args {
+    #[command(flatten)]
+    sender: Sender,
+    /// The request as it arrived (- for standard input): headers, an empty line, the body
+    #[arg(value_name = "REQUEST", required_unless_present = "body")]
+    request: Option<PathBuf>,
+    /// A header, as 'Name: value'. Repeat it for more
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// A file with the body's exact bytes (- for standard input)
+    #[arg(long, value_name = "FILE")]
+    body: Option<PathBuf>,
+    /// When it arrived, as Unix seconds or RFC 3339 [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    at: Option<SystemTime>,
+}
+
+fn parse_time(text: &str) -> std::result::Result<SystemTime, &'static str> {
+    let time = text.parse().map_or_else(|_| text.parse(), Timestamp::from_second);
+    time.and_then(SystemTime::try_from)
+        .or(Err("expected Unix seconds, or a time such as 2026-01-01T00:00:00Z"))
+}
+
+impl Args {
+    pub fn run(self, output: Output) -> Result {
+        let (provider, secret) = self.sender.load()?;
+        let arrived = self.at.unwrap_or_else(SystemTime::now);
+        let provider = provider.with_clock(move || arrived);
+        let [request, body] =
+            [&self.request, &self.body].map(|path| path.as_deref().map(input::read).transpose());
+        let capture = Capture::parse(&request?.unwrap_or_default(), &self.headers, body?)
+            .map_err(Failure::Usage)?;
+
+        // A secret that is wrong for this scheme may be right for another, so that is diagnosed too.
+        let refusal = match provider.clone().secret(&secret) {
+            Ok(verifier) => match verifier.verify(&capture.headers, &capture.body) {
+                Ok(delivery) => {
+                    let identity = delivery.identity();
+                    let (id, event_type) = (identity.id(), identity.event_type());
+                    let text = || {
+                        format!(
+                            "Verified. id: {}, type: {}",
+                            escape(id.unwrap_or("none")),
+                            escape(event_type.unwrap_or("none"))
+                        )
+                    };
+                    return output
+                        .print(json!({"verified": true, "id": id, "type": event_type}), text);
+                }
+                Err(refusal) => Ok(refusal),
+            },
+            Err(error) => Err(error),
+        };
+        let causes = diagnose(&provider, &secret, &capture);
+        let (code, summary) = match refusal {
+            Ok(refusal) => (refusal.code(), refusal.to_string()),
+            Err(error) if causes.is_none() => return Err(error.into()),
+            Err(error) => ("unusable_secret", error.to_string()),
+        };
+        let causes =
+            causes.unwrap_or_else(|| vec![Cause::unexplained(&provider, &secret, &capture)]);
+
+        let rust = causes.iter().find_map(|cause| cause.rust.as_deref());
+        let details: Vec<_> = causes
+            .iter()
+            .map(|cause| json!({"cause": cause.code, "message": cause.message}))
+            .collect();
+        output.print(json!({"verified": false, "refusal": code, "summary": summary, "causes": details, "rust": rust}), || {
+            let lines = causes.iter().map(|cause| format!("\n- {}", cause.message));
+            let rust = rust.map(|rust| format!("\n\nThis line selects what matches:\n\n    {rust}"));
+            format!("Not verified ({code}).{}{}", lines.collect::<String>(), rust.unwrap_or_default())
+        })?;
+        Err(Failure::No(String::new()))
+    }
+}
