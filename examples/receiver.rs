@@ -1,0 +1,206 @@
+//! A receiver for every built-in sender, at `POST /webhooks/NAME`, with `/metrics` and `/healthz`.
+//!
+//! | Variable | Default | |
+//! |---|---|---|
+//! | `LISTEN` | `127.0.0.1:3000` | |
+//! | `STORE` | `sqlite:webhooks.db` | `sqlite:PATH`, `memory` or a Redis URL |
+//! | `NAMESPACE` | `receiver` | for Redis |
+//! | `WORK_MS` | 0 | simulated work for each event |
+//! | `FANVUE_WEBHOOK_SECRET` and so on | random | |
+//!
+//! Each handled event is one line of JSON on stdout. All else goes to stderr.
+
+use std::env::{self, VarError};
+use std::error::Error;
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use hooklatch::{Event, Inbox, MemoryStore, Provider, RedisStore, SqliteStore, Verifier, Worker};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+use tracing_subscriber::EnvFilter;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    run()
+        .await
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run() -> Result<()> {
+    let work = setting("WORK_MS")?
+        .map_or(Ok(0), |text| text.trim().parse())
+        .or(Err("WORK_MS must be a whole number"))?;
+    let senders = Provider::built_in()
+        .into_iter()
+        .map(verifier)
+        .collect::<Result<Vec<(Verifier, bool)>>>()?;
+    let listen = setting("LISTEN")?.unwrap_or("127.0.0.1:3000".into());
+    let listener = TcpListener::bind(listen.trim())
+        .await
+        .map_err(|error| format!("LISTEN={listen}: {error}"))?;
+    let (inbox, worker) = open_inbox().await?;
+    let operations = operations(inbox.clone())?;
+
+    let mut webhooks = Router::new();
+    for (verifier, _) in &senders {
+        let name = verifier.provider().name();
+        let route = post(handle).route_layer(inbox.layer(name, verifier.clone()));
+        webhooks = webhooks.route(&format!("/webhooks/{name}"), route);
+    }
+    let webhooks = webhooks.with_state(Duration::from_millis(work));
+    let worker = worker.spawn(webhooks.clone());
+
+    let stop = stop_signal()?;
+    greet(listener.local_addr()?, &senders)?;
+    let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    let server = axum::serve(listener, webhooks.merge(operations))
+        .with_graceful_shutdown(async { _ = stopped.await });
+    let server = tokio::spawn(server.into_future());
+
+    stop.await;
+    drop(stop_serving);
+    // A client that never finishes its request would otherwise hold the exit up for good.
+    let _ = timeout(Duration::from_secs(5), server).await;
+    Ok(worker.shutdown().await?)
+}
+
+async fn handle(State(work): State<Duration>, event: Event, body: Bytes) -> StatusCode {
+    if !work.is_zero() {
+        sleep(work).await;
+    }
+    let line = json!({
+        "endpoint": event.endpoint(),
+        "id": event.id(),
+        "type": event.event_type(),
+        "key": event.key().to_string(),
+        "attempt": event.attempt(),
+        "bytes": body.len(),
+    });
+    // One write, so that a kill cannot leave half a line.
+    io::stdout()
+        .write_all(format!("{line}\n").as_bytes())
+        .map_or(StatusCode::INTERNAL_SERVER_ERROR, |()| StatusCode::OK)
+}
+
+async fn open_inbox() -> Result<(Inbox, Worker)> {
+    let store = setting("STORE")?.unwrap_or("sqlite:webhooks.db".into());
+    let namespace = setting("NAMESPACE")?.unwrap_or("receiver".into());
+    Ok(match store.trim() {
+        "memory" => Inbox::new(MemoryStore::new()),
+        store if let Some(path) = store.strip_prefix("sqlite:") => {
+            Inbox::new(SqliteStore::open(path).await?)
+        }
+        url if url.contains("://") => Inbox::new(RedisStore::connect(url, &namespace).await?),
+        _ => return Err("STORE must be sqlite:PATH, memory or a Redis URL".into()),
+    })
+}
+
+fn operations(inbox: Inbox) -> Result<Router> {
+    let recorder = PrometheusBuilder::new()
+        .set_buckets(&[0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0])?
+        .install_recorder()?;
+    let upkeep = recorder.clone();
+    // The recorder keeps every sample until it is drained.
+    tokio::spawn(async move {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    let metrics = async move |State(inbox): State<Inbox>| {
+        // This refreshes the gauges. If the store is down, the last values stand.
+        let _ = timeout(Duration::from_secs(1), inbox.stats()).await;
+        recorder.render()
+    };
+    let healthz = async |State(inbox): State<Inbox>| match inbox.ready().await {
+        Ok(()) => (StatusCode::OK, "ok"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not ready: the log says why"),
+    };
+    Ok(Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(healthz))
+        .with_state(inbox))
+}
+
+/// The provider's verifier, and whether its secret is a random one.
+fn verifier(provider: Provider) -> Result<(Verifier, bool)> {
+    let name = format!("{}_WEBHOOK_SECRET", provider.name().to_uppercase());
+    if let Some(secret) = setting(&name)? {
+        return Ok((provider.secret(secret).map_err(|error| format!("{name}: {error}"))?, false));
+    }
+    let mut random = [0; 24];
+    getrandom::fill(&mut random).map_err(|error| error.to_string())?;
+    // Hex digits are also valid base64, so this suits every scheme.
+    Ok((provider.secret(hex::encode(random))?, true))
+}
+
+fn greet(address: SocketAddr, senders: &[(Verifier, bool)]) -> Result<()> {
+    let random: Vec<&Verifier> =
+        senders.iter().filter(|(_, is_random)| *is_random).map(|(verifier, _)| verifier).collect();
+    let names: Vec<&str> = random.iter().map(|verifier| verifier.provider().name()).collect();
+    if !names.is_empty() {
+        eprintln!(
+            "Random secrets for {}. Set NAME_WEBHOOK_SECRET to use your own.",
+            names.join(", ")
+        );
+    }
+    // Synapse's scheme signs no time, so the command does not expire.
+    if let Some(synapse) = random.iter().find(|verifier| verifier.provider().name() == "synapse") {
+        let body = r#"{"id":"evt_1","type":"email.delivered"}"#;
+        let headers = synapse.sign("evt_1", body.as_bytes())?;
+        let signature = headers["x-synapse-signature"].to_str()?;
+        eprintln!("Try this, twice:\n");
+        eprintln!(
+            "curl -w '\\n' http://{address}/webhooks/synapse -H 'x-synapse-signature: {signature}' -d '{body}'\n"
+        );
+    }
+    eprintln!("listening on http://{address}");
+    Ok(())
+}
+
+fn setting(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        Err(VarError::NotUnicode(_)) => Err(format!("{name} is not UTF-8").into()),
+        value => Ok(value.ok()),
+    }
+}
+
+/// Listens from this call on, and not only from the first poll.
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async { _ = tokio::signal::ctrl_c().await })
+}
