@@ -17,6 +17,8 @@ use tokio::time::{Instant, timeout_at};
 use crate::Rejection;
 
 const TOTAL_BYTES: usize = 64 << 20;
+/// Blocks of one size are reused by the allocator. Buffers that double fragment it to four times the cap.
+const BLOCK_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub(crate) struct Uploads(Mutex<Ledger>);
@@ -48,7 +50,7 @@ impl Upload<'_> {
         let mut body = pin!(body);
         // Most bodies come as one chunk, which needs no copy.
         let mut only_chunk = Bytes::new();
-        let mut joined: Vec<u8> = Vec::new();
+        let mut blocks: Vec<Vec<u8>> = Vec::new();
         loop {
             let promised = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
             if self.bytes.saturating_add(promised) > limit {
@@ -67,10 +69,10 @@ impl Upload<'_> {
             if is_first && body.is_end_stream() {
                 only_chunk = chunk.copy_to_bytes(chunk.remaining());
             } else if self.bytes <= limit {
-                joined.put(chunk);
+                append(&mut blocks, chunk);
             }
         }
-        Ok(if joined.is_empty() { only_chunk } else { joined.into() })
+        Ok(if blocks.is_empty() { only_chunk } else { blocks.concat().into() })
     }
 
     /// Waits for `future` with the bytes so far charged. Past the deadline, the answer is `late`.
@@ -124,6 +126,15 @@ impl Drop for Upload<'_> {
         if let Some((id, _)) = &self.entry {
             let mut ledger = self.uploads.0.lock();
             ledger.bytes -= ledger.waiting.remove(id).map_or(0, |(charged, _)| charged);
+        }
+    }
+}
+
+fn append(blocks: &mut Vec<Vec<u8>>, mut chunk: impl Buf) {
+    while chunk.has_remaining() {
+        match blocks.last_mut().filter(|block| block.len() < BLOCK_BYTES) {
+            Some(block) => block.put((&mut chunk).take(BLOCK_BYTES - block.len())),
+            None => blocks.push(Vec::with_capacity(BLOCK_BYTES)),
         }
     }
 }

@@ -72,6 +72,54 @@ pub trait Store: Send + Sync + 'static {
     }
 }
 
+/// For a store that is chosen at run time.
+#[async_trait]
+impl Store for Box<dyn Store> {
+    async fn commit(
+        &self,
+        partition: usize,
+        batch: Arc<Batch>,
+    ) -> Result<Vec<Receipt>, StoreError> {
+        (**self).commit(partition, batch).await
+    }
+
+    async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
+        (**self).stats(partition).await
+    }
+
+    async fn list(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        state: State,
+        after: Option<Position>,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        (**self).list(partition, endpoint, state, after, limit).await
+    }
+
+    async fn get(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        key: Key,
+    ) -> Result<Option<Row>, StoreError> {
+        (**self).get(partition, endpoint, key).await
+    }
+
+    async fn changed(&self, partition: usize) {
+        (**self).changed(partition).await;
+    }
+
+    fn partitions(&self) -> usize {
+        (**self).partitions()
+    }
+
+    fn is_durable(&self) -> bool {
+        (**self).is_durable()
+    }
+}
+
 /// The partition that holds `key`.
 pub fn partition_of(key: Key, partitions: usize) -> usize {
     usize::from(key.0[15]) % partitions

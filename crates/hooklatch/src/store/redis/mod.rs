@@ -195,8 +195,7 @@ impl Shared {
             .arg(partition.keys.wake())
             .arg(&seen);
         type Entries = Vec<(String, Value)>;
-let streams: Option<Vec<(Value, Entries)>> =
-            read.query_async(&mut connection).await?;
+        let streams: Option<Vec<(Value, Entries)>> = read.query_async(&mut connection).await?;
         let latest = streams.and_then(|mut streams| streams.pop()?.1.pop());
         *slot = Some((connection, latest.map_or(seen, |(id, _)| id)));
         Ok(())

@@ -1,0 +1,95 @@
+//! The process that gets killed. Its handler is slow, fails and panics at random.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+use axum::{Router, routing::post};
+use hooklatch::store::{Admission, Batch, Position, Receipt, Row, Store, Work, async_trait};
+use hooklatch::{Event, Inbox, Key, State, Stats, StoreError};
+use hooklatch_tests::{load, storage};
+
+pub async fn run(location: &str, acks_early: bool) -> ! {
+    let store = storage::open(location).await;
+    let (inbox, worker) =
+        if acks_early { Inbox::new(AckEarly(store.into())) } else { Inbox::new(store) };
+    let layer = inbox
+        .layer("fanvue", load::fanvue())
+        .backoff(Duration::from_millis(20), Duration::from_millis(200));
+    let app = Router::new().route("/webhooks/fanvue", post(handle)).route_layer(layer);
+    worker.lease(Duration::from_secs(3)).spawn(app.clone());
+
+    std::panic::set_hook(Box::new(|_| {}));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a port is free");
+    eprintln!("listening on http://{}", listener.local_addr().expect("it is bound"));
+    let _ = axum::serve(listener, app).await;
+    std::process::exit(1)
+}
+
+async fn handle(event: Event) -> StatusCode {
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let started = now();
+    let note = |what: &str| {
+        let line = format!("{} {started} {what} {}\n", event.id().unwrap_or_default(), now());
+        std::io::stdout().write_all(line.as_bytes()).expect("the soak is reading");
+    };
+    note("start");
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(..5))).await;
+    let roll = fastrand::u8(..100);
+    note(if roll < 3 { "fail" } else { "done" });
+    match roll {
+        0 => panic!("on purpose"),
+        1 | 2 => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::OK,
+    }
+}
+
+/// A broken store, which reports accepts as stored and only then starts to store them.
+struct AckEarly(Arc<dyn Store>);
+
+#[async_trait]
+impl Store for AckEarly {
+    async fn commit(
+        &self,
+        partition: usize,
+        batch: Arc<Batch>,
+    ) -> Result<Vec<Receipt>, StoreError> {
+        let only = |part: fn(Work) -> Work| {
+            Arc::new(Batch { work: batch.work.iter().cloned().map(part).collect(), ..*batch })
+        };
+        let mut receipts =
+            self.0.commit(partition, only(|work| Work { accepts: Vec::new(), ..work })).await?;
+        for (receipt, work) in receipts.iter_mut().zip(&batch.work) {
+            receipt.admissions = vec![Admission::New; work.accepts.len()];
+        }
+        let (store, accepts) =
+            (self.0.clone(), only(|work| Work { updates: Vec::new(), claim: 0, ..work }));
+        tokio::spawn(async move { store.commit(partition, accepts).await });
+        Ok(receipts)
+    }
+
+    async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
+        self.0.stats(partition).await
+    }
+
+    async fn list(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        state: State,
+        after: Option<Position>,
+        limit: usize,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.0.list(partition, endpoint, state, after, limit).await
+    }
+
+    async fn get(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        key: Key,
+    ) -> Result<Option<Row>, StoreError> {
+        self.0.get(partition, endpoint, key).await
+    }
+}

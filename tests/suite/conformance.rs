@@ -1,0 +1,127 @@
+//! The conformance suite, and the same promises through the layer, on every store.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use hooklatch::store::Store;
+use hooklatch::{MemoryStore, RedisStore, SqliteStore};
+use hooklatch_testkit::{check_store, idle};
+use hooklatch_tests::redis::{Cluster, Sentinels, Server};
+
+use crate::rig::*;
+
+/// A wall clock that moves only when it is told to, in milliseconds.
+#[derive(Clone)]
+pub struct Clock(pub Arc<AtomicU64>);
+
+impl Clock {
+    pub fn new() -> Self {
+        Self(Arc::new(1_800_000_000_000.into()))
+    }
+
+    pub fn advance(&self, time: Duration) {
+        self.0.fetch_add(time.as_millis() as u64, Ordering::Relaxed);
+    }
+
+    pub async fn sqlite(&self, directory: &tempfile::TempDir) -> SqliteStore {
+        let millis = self.0.clone();
+        let store = SqliteStore::open(directory.path().join("webhooks.db")).await.unwrap();
+        store.with_clock(move || {
+            SystemTime::UNIX_EPOCH + Duration::from_millis(millis.load(Ordering::Relaxed))
+        })
+    }
+}
+
+/// Moves the store's clock, which is the server's plus a stored offset.
+pub fn shift_redis_clock<'a>(primaries: impl IntoIterator<Item = &'a Server>, millis: i64) {
+    for primary in primaries {
+        for meta in primary.query::<Vec<String>>("KEYS hooklatch:*:meta").unwrap() {
+            primary.run(&format!("HINCRBY {meta} clock_offset {millis}"));
+        }
+    }
+}
+
+async fn check_all(store: impl Store + Clone, advance: impl AsyncFn(Duration)) {
+    check_store(&store, advance).await;
+    let store = Flaky::new(store);
+    let rig = Rig::on(store.clone(), |layer| layer, succeed);
+
+    let copies = futures_util::future::join_all((0..64).map(|_| rig.send(1))).await;
+    let count = |answer| copies.iter().filter(|copy| *copy == answer).count();
+    assert_eq!((count("200 accepted"), count("200 duplicate")), (1, 63));
+    rig.runs.wait_for(1).await;
+
+    // The client leaves once its event is queued. The event must still be handled.
+    assert_eq!(rig.send(2).now_or_never(), None);
+    rig.runs.wait_for(2).await;
+
+    store.set(Fault::LoseReply);
+    assert_eq!(rig.send(3).await, "200 duplicate");
+    rig.runs.wait_for(3).await;
+    rig.worker.shutdown().await.unwrap();
+    assert_eq!(rig.runs.attempts(), [1, 1, 1]);
+    let stats = rig
+        .inbox
+        .stats()
+        .await
+        .unwrap()
+        .into_iter()
+        .find(|stats| stats.endpoint == "fanvue")
+        .unwrap();
+    assert_eq!((stats.done, stats.backlog()), (3, 0));
+}
+
+async fn check_redis(url: &str, primaries: &[Server]) {
+    let store = RedisStore::connect(url, "a {b} }c{:d").await.unwrap();
+    check_all(store, async |time| shift_redis_clock(primaries, time.as_millis() as i64)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory() {
+    check_all(MemoryStore::new(), tokio::time::advance).await;
+}
+
+#[tokio::test]
+async fn sqlite() {
+    let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::new());
+    check_all(clock.sqlite(&directory).await, async |time| clock.advance(time)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis() {
+    let server = Server::start("").await;
+    check_redis(&server.url(), &[server]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_cluster() {
+    let cluster = Cluster::start(false).await;
+    check_redis(&cluster.url(), &cluster.primaries).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_sentinel() {
+    let set = Sentinels::start().await;
+    check_redis(&set.url(), std::slice::from_ref(&set.primary)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn sqlite_runs_on_a_paused_clock() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = SqliteStore::open(directory.path().join("db"))
+        .await
+        .unwrap()
+        .with_clock(hooklatch_testkit::tokio_clock());
+    let rig = Rig::on(
+        store,
+        |layer| layer.max_attempts(8),
+        async |_| axum::http::StatusCode::BAD_GATEWAY,
+    );
+    rig.send(1).await;
+    assert_eq!((idle(&rig.inbox).await.dead, rig.runs.events().len()), (1, 8));
+}

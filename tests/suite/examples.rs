@@ -1,0 +1,137 @@
+//! The examples do what they say.
+
+#[path = "../../examples/subscriptions.rs"]
+#[expect(dead_code, reason = "its `main` is the example's")]
+mod subscriptions;
+
+use std::process::Command;
+
+use hooklatch::{Inbox, MemoryStore, Provider};
+use hooklatch_testkit::{Message, idle, signed};
+use hooklatch_tests::client;
+use hooklatch_tests::load::{SECRET, fanvue};
+use hooklatch_tests::process::Process;
+use serde_json::json;
+
+use crate::programs::{self, Receiver, accepted, duplicate, sqlite};
+use crate::rig::*;
+
+#[test]
+fn the_readme_starts_with_the_minimal_example() {
+    let first_block = include_str!("../../README.md")
+        .split("```rust")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    assert_eq!(first_block.split_once('\n').unwrap().1, include_str!("../../examples/minimal.rs"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_subscription_tracker_ends_right_in_any_order() {
+    let transitions =
+        [("cancel", "cancelled", 1), ("reactivate", "reactivated", 2), ("cancel", "cancelled", 3)];
+    // Every sequence of up to five deliveries of the three events.
+    for (length, number) in
+        (1..=5).flat_map(|length| (0..3_usize.pow(length)).map(move |number| (length, number)))
+    {
+        let order: Vec<usize> = (0..length).map(|place| number / 3_usize.pow(place) % 3).collect();
+        let ((inbox, worker), state) =
+            (Inbox::new(MemoryStore::new()), subscriptions::Subscriptions::default());
+        let app = subscriptions::webhooks(&inbox, fanvue(), state.clone());
+        let worker = worker.spawn(app.clone());
+        for (id, kind, day) in order.iter().map(|index| transitions[*index]) {
+            let (kind, time) =
+                (format!("creator.subscription.{kind}"), format!("2026-01-0{day}T00:00:00Z"));
+            let body =
+                json!({"id": id, "type": kind, "timestamp": time, "data": {"subscriptionId": "s"}});
+            call(&app, signed(&fanvue(), PATH, body.to_string())).await;
+        }
+        assert_eq!(
+            idle(&inbox).await.done as usize,
+            (0..3).filter(|index| order.contains(index)).count(),
+            "{order:?}"
+        );
+        assert_eq!(state.lock().await["s"].1, order.iter().max() == Some(&1), "{order:?}");
+        worker.shutdown().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_receiver_needs_no_set_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = Command::new(programs::path("examples/receiver"));
+    let receiver =
+        Receiver::spawn(command.env_clear().env("LISTEN", "127.0.0.1:0").current_dir(&directory))
+            .await;
+    let curl = receiver.process.stderr.find("curl ").await;
+    for expected in ["accepted\n", "duplicate\n"] {
+        let output = Command::new("sh").args(["-c", &curl]).env("no_proxy", "*").output().unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&output.stdout),
+            expected,
+            "this test needs curl: {output:?}"
+        );
+    }
+    let mut line = receiver.handled(1).await.remove(0);
+    assert_eq!(line["key"].take().as_str().map(str::len), Some(32));
+    assert_eq!(
+        line,
+        json!({"endpoint": "synapse", "id": "evt_1", "type": "email.delivered", "key": null, "attempt": 1, "bytes": 39})
+    );
+    assert!(directory.path().join("webhooks.db").exists());
+}
+
+#[tokio::test]
+async fn the_receiver_serves_every_sender_and_its_own_state() {
+    let receiver = Receiver::start("memory", 0).await;
+    for provider in Provider::built_in() {
+        let request = client::delivery(
+            &provider.clone().secret(SECRET).unwrap(),
+            &Message::sample(&provider, "1"),
+        );
+        for expected in [accepted(), duplicate()] {
+            assert_eq!(client::send(receiver.address, &request).await.unwrap(), expected);
+        }
+    }
+    assert!(receiver.handled(7).await.iter().all(|line| line["id"] == "1"));
+    assert_eq!(client::get(receiver.address, "/healthz").await.unwrap(), (200, "ok".into()));
+    let (_, metrics) = client::get(receiver.address, "/metrics").await.unwrap();
+    assert!(
+        metrics.contains(
+            r#"hooklatch_deliveries_total{endpoint="slack",outcome="duplicate",reason=""} 1"#
+        ),
+        "{metrics}"
+    );
+}
+
+#[tokio::test]
+async fn the_receiver_names_a_bad_setting() {
+    for (name, value) in [
+        ("STRIPE_WEBHOOK_SECRET", ""),
+        ("STANDARD_WEBHOOK_SECRET", "whsec_!!!!"),
+        ("STORE", "x.db"),
+        ("WORK_MS", "1s"),
+    ] {
+        let mut process = Process::spawn(Receiver::command("memory").env(name, value));
+        assert!(
+            !process.exit().await.success() && process.stderr.all().await.concat().contains(name),
+            "{name}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn simultaneous_copies_over_http_run_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let receiver = Receiver::start(&sqlite(&directory), 50).await;
+    let answers = futures_util::future::join_all((0..64).map(|_| receiver.send(1))).await;
+    assert_eq!(
+        [accepted(), duplicate()]
+            .map(|reply| answers.iter().filter(|answer| **answer == reply).count()),
+        [1, 63]
+    );
+    hooklatch_tests::storage::drained(&sqlite(&directory)).await;
+    assert_eq!(receiver.kill().await, [1]);
+}

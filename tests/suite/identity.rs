@@ -1,0 +1,208 @@
+//! Which deliveries are one event, and which are two.
+
+use std::time::{Duration, SystemTime};
+
+use hooklatch::{Identity, Provider};
+use hooklatch_tests::load::SECRET;
+
+fn identify(provider: &Provider, extra_headers: &[(&'static str, &str)], body: &str) -> Identity {
+    let verifier = provider.clone().secret(SECRET).unwrap();
+    let mut headers = verifier.sign("h1", body.as_bytes()).unwrap();
+    for (name, value) in extra_headers {
+        headers.insert(*name, value.parse().unwrap());
+    }
+    verifier.verify(&headers, body.as_bytes()).unwrap().identity()
+}
+
+fn is_one_event(provider: &Provider, first: &str, second: &str) -> bool {
+    identify(provider, &[], first).key("e", None, None)
+        == identify(provider, &[], second).key("e", None, None)
+}
+
+#[test]
+fn an_id_is_read_as_json_defines_it() {
+    let same = [
+        (r#"{"id":"a","n":1}"#, r#" { "n":2, "id":"a" } "#),
+        (r#"{"id":"a/b"}"#, r#"{"\u0069d":"a\/\u0062"}"#),
+        (r#"{"id":7,"n":1}"#, r#"{"id":7,"n":2}"#),
+        ("not json", "not json"),
+    ];
+    let distinct = [
+        (r#"{"id":7}"#, r#"{"id":"7"}"#),
+        (r#"{"id":18446744073709551617}"#, r#"{"id":18446744073709551618}"#),
+        (r#"{"id":null,"n":1}"#, r#"{"id":null,"n":2}"#),
+        (r#"{"id":"","n":1}"#, r#"{"id":"","n":2}"#),
+        (r#"{"id":true,"n":1}"#, r#"{"id":true,"n":2}"#),
+        (r#"{"id":{},"n":1}"#, r#"{"id":{},"n":2}"#),
+        (r#"{"id":"\ud800"}"#, r#"{"id":"\ud801"}"#),
+        (r#"{"data":{"id":"a"},"n":1}"#, r#"{"data":{"id":"a"},"n":2}"#),
+        (r#"[{"id":"a"},1]"#, r#"[{"id":"a"},2]"#),
+        (r#"{"id":"a"} 1"#, r#"{"id":"a"} 2"#),
+        (r#"{"id":"a","n":1"#, r#"{"id":"a","n":2"#),
+    ];
+    for provider in [Provider::fanvue(), Provider::synapse(), Provider::stripe()] {
+        same.iter()
+            .for_each(|(first, second)| assert!(is_one_event(&provider, first, second), "{first}"));
+        distinct.iter().for_each(|(first, second)| {
+            assert!(!is_one_event(&provider, first, second), "{first}")
+        });
+    }
+}
+
+#[test]
+fn fanvue_reuses_ids_for_receipts_and_transitions() {
+    let fanvue = Provider::fanvue();
+    let shapes = [
+        (r#""id":"x","type":"creator.message.read""#, true),
+        (r#""eventId":"x","type":"message.read""#, true),
+        (r#""eventId":"x","readMessagesCount":0"#, true),
+        (r#""id":"x","type":"creator.subscription.cancelled""#, true),
+        (r#""id":"x","type":"app.subscription.renewed""#, true),
+        (r#""id":"x","type":"creator.payment.succeeded""#, false),
+        (r#""id":null,"eventId":"x""#, false),
+    ];
+    for (shape, reuses_ids) in shapes {
+        let event = |rest: &str| format!("{{{shape},{rest}}}");
+        assert!(
+            is_one_event(
+                &fanvue,
+                &event(r#""timestamp":"1","n":1"#),
+                &event(r#""timestamp":"1","n":2"#)
+            ),
+            "{shape}"
+        );
+        assert_eq!(
+            is_one_event(&fanvue, &event(r#""timestamp":"1""#), &event(r#""timestamp":"2""#)),
+            !reuses_ids,
+            "{shape}"
+        );
+        assert_eq!(
+            is_one_event(&fanvue, &event(r#""n":1"#), &event(r#""n":2"#)),
+            !reuses_ids,
+            "no timestamp: {shape}"
+        );
+    }
+    let key = |headers| identify(&fanvue, headers, r#"{"id":"x"}"#).key("e", None, None);
+    assert_eq!(
+        key(&[]),
+        key(&[("webhook-id", "other"), ("x-fanvue-topic", "message.read")]),
+        "unsigned headers stay out"
+    );
+}
+
+#[test]
+fn an_unsigned_id_cannot_use_up_another_event() {
+    for (provider, id, topic) in [
+        (Provider::github(), "x-github-delivery", "x-github-event"),
+        (Provider::shopify(), "x-shopify-webhook-id", "shopify-topic"),
+    ] {
+        let key = |id_value, topic_value, body| {
+            identify(&provider, &[(id, id_value), (topic, topic_value)], body).key("e", None, None)
+        };
+        let first = key("1", "push", "{}");
+        assert_eq!(first, key("1", "push", "{}"));
+        assert!(
+            [key("2", "push", "{}"), key("1", "star", "{}"), key("1", "push", "[]")]
+                .iter()
+                .all(|other| *other != first)
+        );
+    }
+    assert!(is_one_event(&Provider::standard(), "one body", "another"), "a signed id stands alone");
+}
+
+#[test]
+fn scopes_are_framed() {
+    let key = |endpoint, route, tenant, id: &str| {
+        identify(&Provider::fanvue(), &[], &format!(r#"{{"id":"{id}"}}"#))
+            .key(endpoint, route, tenant)
+    };
+    let mut keys = vec![
+        key("e", None, Some("a:b"), "c"),
+        key("e", None, Some("a"), "b:c"),
+        key("e", Some("a"), None, "b:c"),
+        key("ea", None, None, "b:c"),
+        key("e", None, Some(""), "b:c"),
+        key("e", None, None, "b:c"),
+    ];
+    keys.sort();
+    keys.dedup();
+    assert_eq!(keys.len(), 6);
+}
+
+#[test]
+fn the_rule_is_replaceable() {
+    let by_order = Provider::fanvue().with_identity(|delivery| {
+        let [data] = delivery.fields(["data"]);
+        let [order] = data.map_or([None], |data| data.fields(["order"]));
+        Identity::new(order)
+    });
+    assert!(is_one_event(
+        &by_order,
+        r#"{"id":1,"data":{"order":5}}"#,
+        r#"{"id":2,"data":{"order":5}}"#
+    ));
+    assert!(!is_one_event(
+        &by_order,
+        r#"{"id":1,"data":{"order":5}}"#,
+        r#"{"id":1,"data":{"order":6}}"#
+    ));
+}
+
+#[test]
+fn the_events_own_time() {
+    let time = |json: &str| {
+        identify(&Provider::fanvue(), &[], &format!(r#"{{"timestamp":{json}}}"#)).time()
+    };
+    let expected = SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_000_000_500);
+    for json in [
+        r#""2023-11-14T22:13:20.5Z""#,
+        r#""2023-11-14T23:13:20.500+01:00""#,
+        "1700000000.5",
+        "1700000000500",
+    ] {
+        assert_eq!(time(json), Some(expected), "{json}");
+    }
+    for json in [
+        "null",
+        r#""yesterday""#,
+        r#""2023-11-14T22:13:20""#,
+        "-1",
+        "1e300",
+        r#""NaN""#,
+        "18446744073709551615",
+    ] {
+        assert_eq!(time(json), None, "{json}");
+    }
+}
+
+/// Stored keys depend on these. They were computed with Python's `hashlib`, from the documented framing.
+#[test]
+fn keys_are_derived_as_in_format_1() {
+    let receipt = r#"{"id":"c1","type":"creator.message.read","timestamp":"2026-01-01T00:00:00Z"}"#;
+    let cases = [
+        (Provider::fanvue(), r#"{"id":"evt_1"}"#, "896858685dee2c7ba05994bb718fee4f"),
+        (Provider::fanvue(), r#"{"id":7}"#, "f9b6491dc61d95e4dfe96085d20b287a"),
+        (Provider::fanvue(), receipt, "f09e3c6ed8380cadd57f7463a2d23984"),
+        (Provider::fanvue(), "not json", "da12e5d8fba556c713832deea7c87559"),
+        (Provider::github(), "{}", "f4e93ae3967597379b6d9d5166f67e8d"),
+        (Provider::standard(), "{}", "63e8b5140c159a806a559665e4d56aea"),
+        (Provider::synapse(), r#"{"id":"evt_1"}"#, "9a9da81168965a466c6b065321c312e5"),
+        (Provider::stripe(), r#"{"id":"evt_1"}"#, "d417ef6687be0e06a1822e56d156dec6"),
+        (Provider::slack(), r#"{"event_id":"Ev1"}"#, "a24e13bd6af3b4cb5ea94c6cc40765dd"),
+        (Provider::shopify(), "{}", "3ded7fb5ab4d8a96dd340e57d6d85f9c"),
+    ];
+    for (provider, body, expected) in cases {
+        let identity = identify(
+            &provider,
+            &[("x-github-event", "push"), ("x-shopify-topic", "orders/paid")],
+            body,
+        );
+        assert_eq!(identity.key(provider.name(), None, None).to_string(), expected, "{body}");
+    }
+    let scoped = identify(&Provider::fanvue(), &[], r#"{"id":"evt_1"}"#).key(
+        "fanvue",
+        Some("/webhooks/{creator}"),
+        Some("ada"),
+    );
+    assert_eq!(Ok(scoped), "2f8fbe1e0ed6f083ebff0073f0f76f79".parse());
+}

@@ -1,0 +1,141 @@
+//! Metrics, health and logs.
+
+use axum::http::StatusCode;
+use hooklatch::{MemoryStore, Provider};
+use hooklatch_testkit::{idle, signed};
+use hooklatch_tests::load::{SECRET, fanvue, message};
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use crate::rig::*;
+
+fn forged(number: u64) -> http::Request<http_body_util::Full<bytes::Bytes>> {
+    message(number)
+        .request(&Provider::fanvue().secret("other").unwrap(), &format!("{PATH}?junk={number}"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn metrics_count_each_outcome() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let store = Flaky::new(MemoryStore::new());
+    let rig = Rig::on(
+        store.clone(),
+        |layer| layer.only(["creator.*"]).max_attempts(3).concurrency(1),
+        async |event| match event.id() {
+            Some("1") => StatusCode::OK,
+            Some("2") => StatusCode::BAD_GATEWAY,
+            _ => hang(event).await,
+        },
+    );
+    for number in [1, 1, 2] {
+        rig.send(number).await;
+    }
+    idle(&rig.inbox).await;
+    call(&rig.app, signed(&fanvue(), PATH, r#"{"type":"other"}"#)).await;
+    rig.send(3).await;
+    rig.send(4).await;
+    call(&rig.app, forged(5)).await;
+    store.set(Fault::Down);
+    rig.send(6).await;
+    rig.inbox.stats().await.unwrap();
+
+    let text = recorder.handle().render();
+    let expected = [
+        r#"deliveries_total{endpoint="fanvue",outcome="accepted",reason=""} 4"#,
+        r#"deliveries_total{endpoint="fanvue",outcome="duplicate",reason=""} 1"#,
+        r#"deliveries_total{endpoint="fanvue",outcome="ignored",reason=""} 1"#,
+        r#"deliveries_total{endpoint="fanvue",outcome="rejected",reason="wrong_signature"} 1"#,
+        r#"deliveries_total{endpoint="fanvue",outcome="unavailable",reason="store_unavailable"} 1"#,
+        r#"ack_seconds_count{endpoint="fanvue"} 8"#,
+        r#"handler_seconds_count{endpoint="fanvue"} 4"#,
+        r#"handled_total{endpoint="fanvue"} 1"#,
+        r#"retries_total{endpoint="fanvue"} 2"#,
+        r#"dead_letters_total{endpoint="fanvue"} 1"#,
+        r#"stored_dead_letters{endpoint="fanvue"} 1"#,
+        r#"backlog{endpoint="fanvue"} 2"#,
+        r#"oldest_waiting_seconds{endpoint="fanvue"} 8"#,
+        r#"consecutive_failures{endpoint="fanvue"} 1"#,
+        r#"consecutive_refusals{endpoint="fanvue"} 1"#,
+        r#"failure_limit{endpoint="fanvue"} 20"#,
+    ];
+    for line in expected {
+        assert!(
+            text.lines().any(|found| found == format!("hooklatch_{line}")),
+            "{line} is not in\n{text}"
+        );
+    }
+    assert!(!text.contains("junk") && !text.contains("creator"), "no label comes from a request");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_warning_comes_at_half_the_senders_limit() {
+    take_log();
+    let rig = Rig::on(MemoryStore::new(), |layer| layer.backlog_limit(1), hang);
+    let health = || rig.inbox.health().remove(0);
+    assert_eq!((health().last_success, health().failure_limit), (None, Some(20)));
+    rig.send(0).await;
+    for number in 1..=20 {
+        assert_eq!(rig.send(number).await, "503 store_full");
+        call(&rig.app, forged(number)).await;
+        let log = take_log();
+        assert_eq!(
+            log.contains(
+                "10 deliveries in a row have failed: the sender switches this endpoint off at 20"
+            ),
+            number == 10
+        );
+        assert_eq!(log.contains("20 deliveries in a row have failed: check whether"), number == 20);
+    }
+    call(
+        &rig.app,
+        http::Request::post(PATH)
+            .body(r#"{"type":"fanvue.webhook.verification"}"#.to_owned())
+            .unwrap(),
+    )
+    .await;
+    assert_eq!(
+        (health().failures, health().refusals),
+        (20, 20),
+        "a probe, which anyone can send, resets nothing"
+    );
+    rig.send(0).await;
+    assert_eq!(
+        (health().failures, health().refusals, health().last_success.is_some()),
+        (0, 0, true)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_junk_does_not_flood_the_log() {
+    let rig = Rig::new();
+    take_log();
+    for number in 0..2000 {
+        call(&rig.app, if number % 25 == 0 { delivery(number) } else { forged(number) }).await;
+    }
+    assert_eq!(take_log().lines().filter(|line| !line.contains("DEBUG")).count(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secrets_and_payloads_stay_out_of_the_log() {
+    take_log();
+    let (inbox, worker) = hooklatch::Inbox::new(MemoryStore::new());
+    let echo = axum::routing::post(async |body: String| (StatusCode::INTERNAL_SERVER_ERROR, body));
+    let layer = inbox.layer("fanvue", fanvue()).max_attempts(2);
+    let app = axum::Router::new().route(PATH, echo).route_layer(layer.clone());
+    worker.spawn(app.clone());
+    call(
+        &app,
+        signed(
+            &fanvue(),
+            &format!("{PATH}?token=hush"),
+            r#"{"id":"hush\n","type":"hush","card":"hush"}"#,
+        ),
+    )
+    .await;
+    idle(&inbox).await;
+
+    let log = take_log();
+    assert!(log.contains("dead letter") && log.contains("event{endpoint=\"fanvue\" key="), "{log}");
+    let debug = format!("{inbox:?} {layer:?} {app:?}");
+    assert!([log, debug].iter().all(|text| !text.contains("hush") && !text.contains(&SECRET[6..])));
+}

@@ -1,0 +1,246 @@
+//! The SQLite file, and what can happen to it.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use hooklatch::store::{Admission, Batch, Change, NewEvent, Payload, Receipt, Store, Update, Work};
+use hooklatch::{Key, SqliteStore, StoreError};
+use rusqlite::Connection;
+
+use crate::conformance::Clock;
+use crate::rig::*;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+fn key(number: u64) -> Key {
+    Key(fastrand::Rng::with_seed(number).u128(..).to_be_bytes())
+}
+
+pub fn batch(
+    numbers: impl IntoIterator<Item = u64>,
+    retention: Duration,
+    bytes: usize,
+    claim: usize,
+) -> Arc<Batch> {
+    let payload = Payload { head: "head".into(), body: vec![7; bytes].into() };
+    let accepts = numbers
+        .into_iter()
+        .map(|number| NewEvent { key: key(number), retention, payload: payload.clone() })
+        .collect();
+    let work =
+        Work { endpoint: "e".into(), accepts, claim, backlog_limit: u64::MAX, updates: Vec::new() };
+    Arc::new(Batch { lease: 1, lease_time: 15 * SECOND, work: vec![work] })
+}
+
+pub async fn commit(store: &impl Store, batch: Arc<Batch>) -> Receipt {
+    store.commit(0, batch).await.unwrap().remove(0)
+}
+
+/// Accepts and finishes the events, and returns how many were new.
+pub async fn pass_through(
+    store: &impl Store,
+    numbers: std::ops::Range<u64>,
+    retention: Duration,
+    bytes: usize,
+) -> usize {
+    let claimed =
+        commit(store, batch(numbers.clone(), retention, bytes, numbers.count())).await.claimed;
+    let updates = claimed
+        .iter()
+        .map(|row| Update { key: row.key, lease: Some(1), change: Change::Remove })
+        .collect();
+    let work = vec![Work { endpoint: "e".into(), updates, ..Work::default() }];
+    commit(store, Arc::new(Batch { work, ..Batch::default() }))
+        .await
+        .applied
+        .into_iter()
+        .filter(|applied| *applied)
+        .count()
+}
+
+fn number(directory: &tempfile::TempDir, query: &str) -> i64 {
+    Connection::open(directory.path().join("webhooks.db"))
+        .unwrap()
+        .query_one(query, [], |row| row.get(0))
+        .unwrap()
+}
+
+#[tokio::test]
+async fn its_files_are_private() {
+    for is_touched in [false, true] {
+        let directory = tempfile::tempdir().unwrap();
+        if is_touched {
+            fs::write(directory.path().join("webhooks.db"), "").unwrap();
+        }
+        let store = Clock::new().sqlite(&directory).await;
+        commit(&store, batch([1], DAY, 10, 0)).await;
+        let modes = fs::read_dir(&directory)
+            .unwrap()
+            .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777);
+        assert_eq!(modes.collect::<Vec<u32>>(), [0o600; 3]);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_file_gets_a_clear_error_and_is_left_alone() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name);
+    fs::write(path("text"), "not a database, ".repeat(100)).unwrap();
+    Connection::open(path("foreign")).unwrap().execute_batch("CREATE TABLE users (id)").unwrap();
+    drop(SqliteStore::open(path("newer")).await.unwrap());
+    fs::write(path("cut"), &fs::read(path("newer")).unwrap()[..5000]).unwrap();
+    Connection::open(path("newer")).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
+
+    let cases = [
+        ("text", "damaged"),
+        ("cut", "damaged"),
+        ("foreign", "another program"),
+        ("newer", "format 2"),
+        ("no/db", "does not exist"),
+        (".", "directory"),
+    ];
+    for (name, cause) in cases {
+        let before = fs::read(path(name)).ok();
+        let error = SqliteStore::open(path(name)).await.unwrap_err().to_string();
+        assert!(error.contains(cause) && fs::read(path(name)).ok() == before, "{name}: {error}");
+    }
+    assert!(matches!(SqliteStore::open(":memory:").await, Err(StoreError::Config(_))));
+    assert!(
+        matches!(SqliteStore::open_existing(path("typo")).await, Err(StoreError::NotFound(_)))
+            && !path("typo").exists()
+    );
+}
+
+#[tokio::test]
+async fn processes_share_keys_through_many_merges() {
+    let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::new());
+    let (first, second, idle) =
+        tokio::join!(clock.sqlite(&directory), clock.sqlite(&directory), clock.sqlite(&directory));
+    assert_eq!(pass_through(&idle, 0..100, DAY, 0).await, 100);
+    // Both are sent every event, and each must be new to exactly one.
+    let mut new = 0;
+    for start in (100..45_100).step_by(500) {
+        let (a, b) = tokio::join!(
+            pass_through(&first, start..start + 500, DAY, 0),
+            pass_through(&second, start - 100..start + 400, DAY, 0)
+        );
+        new += a + b;
+    }
+    assert_eq!(new, 45_000);
+    assert!(
+        number(&directory, "SELECT step FROM meta") > 1024
+            && number(&directory, "SELECT min(first_event) FROM key_log") > 1
+    );
+    for store in [idle, clock.sqlite(&directory).await] {
+        assert_eq!(pass_through(&store, 0..45_100, DAY, 0).await, 0);
+    }
+}
+
+#[tokio::test]
+async fn its_size_levels_off_and_unfinished_events_keep_their_keys() {
+    let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::new());
+    let store = clock.sqlite(&directory).await;
+    let mut pages = Vec::new();
+    for round in 0..120 {
+        pass_through(&store, round * 500..(round + 1) * 500, 120 * SECOND, 100).await;
+        clock.advance(60 * SECOND);
+        pages.push(number(&directory, "PRAGMA page_count"));
+    }
+    assert!(pages[119] <= pages[59] + pages[59] / 20, "{pages:?}");
+
+    commit(&store, batch([u64::MAX], SECOND, 0, 0)).await;
+    for _ in 0..130 {
+        clock.advance(60 * SECOND);
+        commit(&store, batch([], DAY, 0, 0)).await;
+    }
+    assert_eq!(
+        number(&directory, "SELECT (SELECT count(*) FROM keys) + (SELECT count(*) FROM key_log)"),
+        1
+    );
+    assert_eq!(
+        commit(&store, batch([u64::MAX], SECOND, 0, 0)).await.admissions,
+        [Admission::Duplicate]
+    );
+}
+
+#[tokio::test]
+async fn the_log_shrinks_once_a_long_reader_lets_go() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Clock::new().sqlite(&directory).await;
+    let log_size = || fs::metadata(directory.path().join("webhooks.db-wal")).unwrap().len() >> 20;
+    let reader = Connection::open(directory.path().join("webhooks.db")).unwrap();
+    reader.execute_batch("BEGIN; SELECT * FROM meta").unwrap();
+    for number in 0..40 {
+        assert_eq!(pass_through(&store, number..number + 1, DAY, 1 << 20).await, 1);
+    }
+    assert!(log_size() >= 40);
+    drop(reader);
+    for number in 40..43 {
+        pass_through(&store, number..number + 1, DAY, 1).await;
+    }
+    assert!(log_size() <= 16);
+}
+
+#[tokio::test]
+async fn a_locked_moved_or_upgraded_file_refuses_and_recovers() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, store) =
+        (directory.path().join("webhooks.db"), Clock::new().sqlite(&directory).await);
+    commit(&store, batch([1], DAY, 10, 0)).await;
+    let refusal = async || store.commit(0, batch([2], DAY, 10, 0)).await.unwrap_err().to_string();
+
+    let other = Connection::open(&path).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(refusal().await.contains("locked"));
+    other.execute_batch("PRAGMA user_version = 2; COMMIT").unwrap();
+    assert!(refusal().await.contains("format 2"));
+    other.execute_batch("PRAGMA user_version = 1").unwrap();
+    drop(other);
+
+    commit(&store, batch([3], DAY, 10, 0)).await;
+    fs::rename(&path, path.with_extension("away")).unwrap();
+    assert!(
+        refusal().await.contains("deleted or replaced")
+            && refusal().await.contains("no hooklatch store")
+    );
+    fs::rename(path.with_extension("away"), &path).unwrap();
+    let admissions = commit(&store, batch([1, 3, 2], DAY, 10, 0)).await.admissions;
+    assert_eq!(admissions, [Admission::Duplicate, Admission::Duplicate, Admission::New]);
+}
+
+#[tokio::test]
+async fn a_failed_transaction_leaves_no_key_behind() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Clock::new().sqlite(&directory).await;
+    let other = Connection::open(directory.path().join("webhooks.db")).unwrap();
+    other.execute_batch("CREATE TRIGGER fail BEFORE INSERT ON key_log BEGIN SELECT raise(ABORT, 'on purpose'); END").unwrap();
+    assert!(store.commit(0, batch([1], DAY, 10, 0)).await.is_err());
+    other.execute_batch("DROP TRIGGER fail").unwrap();
+    assert_eq!(commit(&store, batch([1], DAY, 10, 0)).await.admissions, [Admission::New]);
+}
+
+/// A lease lapses on time however the system's clock is set meanwhile.
+pub async fn check_clock_jumps(store: &impl Store, shift: impl Fn(i64)) {
+    const YEAR: i64 = 365 * 24 * 3600 * 1000;
+    let claim = async || commit(store, batch([], DAY, 0, 10)).await.claimed.len();
+    assert_eq!(commit(store, batch([1], DAY, 10, 1)).await.claimed.len(), 1);
+    shift(YEAR);
+    assert_eq!(claim().await, 1, "a jump forward ends leases early");
+    assert_eq!(commit(store, batch([1], DAY, 10, 0)).await.admissions, [Admission::Duplicate]);
+    shift(-2 * YEAR);
+    assert_eq!(claim().await, 0);
+    shift(16_000);
+    assert_eq!(claim().await, 1, "a jump back does not stretch them");
+}
+
+#[tokio::test]
+async fn the_clock_may_jump_either_way() {
+    let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::new());
+    check_clock_jumps(&clock.sqlite(&directory).await, |millis| {
+        _ = clock.0.fetch_add(millis as u64, Ordering::Relaxed)
+    })
+    .await;
+}
