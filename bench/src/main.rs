@@ -1,0 +1,75 @@
+//! `cargo run --release --manifest-path bench/Cargo.toml`
+//!
+//! It needs Linux and `redis-server`, and prints Markdown tables.
+
+mod chart;
+mod delay;
+mod fill;
+mod peers;
+mod receiver;
+mod sections;
+mod traffic;
+mod trial;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+pub struct Args {
+    /// Which parts to run
+    #[arg(value_enum, default_values_t = [Section::Verify, Section::Peers])]
+    sections: Vec<Section>,
+    /// Interleaved rounds, of which the median counts
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// How long each receiver is loaded in a round
+    #[arg(long, default_value = "2", value_parser = |text: &str| text.parse().map(Duration::from_secs_f64))]
+    seconds: Duration,
+    /// Only the rows whose name holds this text
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Draw the comparison with the peers into this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Be the receiver that this JSON describes
+    #[arg(long, hide = true)]
+    serve: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Section {
+    /// Verification alone
+    Verify,
+    /// The whole path, beside the peers
+    Peers,
+    /// Other senders, sizes, loads and set-ups
+    Wide,
+    /// Memory, start-up, idling, and stores with millions of entries
+    Scale,
+}
+
+fn main() {
+    let args = Args::parse();
+    if let Some(spec) = &args.serve {
+        let spec = serde_json::from_str(spec).expect("the parent wrote the JSON");
+        return tokio::runtime::Runtime::new()
+            .expect("a runtime starts")
+            .block_on(receiver::serve(spec));
+    }
+    // One thread for the load, which shares the cores with the receiver.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .expect("a runtime starts");
+    for section in &args.sections {
+        match section {
+            Section::Verify => sections::verify::run(&args),
+            Section::Peers => runtime.block_on(sections::peers::run(&args)),
+            Section::Wide => runtime.block_on(sections::wide::run(&args)),
+            Section::Scale => runtime.block_on(sections::scale::run(&args)),
+        }
+        println!();
+    }
+}

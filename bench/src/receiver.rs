@@ -1,0 +1,125 @@
+//! The receiver under test, in a process of its own. Every kind has the same handler.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use hooklatch::{Inbox, Provider, RequestHead, Secrets, Tenant};
+use hooklatch_tests::load::SECRET;
+use hooklatch_tests::storage;
+use serde::{Deserialize, Serialize};
+
+use crate::peers;
+
+static HANDLED: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Hooklatch,
+    AcceptOnly,
+    Bare,
+    MokaAndSpawn,
+    SetNxAndSpawn,
+    Apalis,
+    SqlitePerEvent,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spec {
+    pub kind: Kind,
+    pub location: String,
+    pub provider: String,
+    pub endpoints: usize,
+    pub has_tenants: bool,
+    pub work: Duration,
+    pub concurrency: Option<usize>,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        let (kind, location, provider) = (Kind::Hooklatch, String::new(), "standard".into());
+        Self {
+            kind,
+            location,
+            provider,
+            endpoints: 1,
+            has_tenants: false,
+            work: Duration::ZERO,
+            concurrency: None,
+        }
+    }
+}
+
+impl Spec {
+    pub fn provider(&self) -> Provider {
+        Provider::built_in()
+            .into_iter()
+            .find(|provider| provider.name() == self.provider)
+            .expect("it is built in")
+    }
+}
+
+pub async fn handle(body: &[u8]) {
+    std::hint::black_box(body);
+    HANDLED.fetch_add(1, Ordering::Relaxed);
+}
+
+pub async fn serve(spec: Spec) {
+    let route = "/0/{tenant}";
+    let app = match spec.kind {
+        Kind::Hooklatch | Kind::AcceptOnly => hooklatch(&spec).await,
+        Kind::Bare => Router::new()
+            .route(route, post(async |body: Bytes| (handle(&body).await, "accepted").1)),
+        Kind::MokaAndSpawn => Router::new().route(route, peers::moka_and_spawn()),
+        Kind::SetNxAndSpawn => {
+            Router::new().route(route, peers::set_nx_and_spawn(&spec.location).await)
+        }
+        Kind::Apalis => Router::new().route(route, peers::apalis(&spec.location).await),
+        Kind::SqlitePerEvent => Router::new().route(route, peers::sqlite_per_event(&spec.location)),
+    };
+    let app = app
+        .route("/handled", get(async || HANDLED.load(Ordering::Relaxed).to_string()))
+        .with_state(());
+    let socket = tokio::net::TcpSocket::new_v4().expect("a socket opens");
+    socket.bind(([127, 0, 0, 1], 0).into()).expect("a port is free");
+    let listener = socket.listen(2048).expect("it is bound");
+    eprintln!("listening on http://{}", listener.local_addr().expect("it is bound"));
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+    axum::serve(listener, app.into_make_service()).await.expect("the server runs");
+}
+
+async fn hooklatch(spec: &Spec) -> Router {
+    let (inbox, worker) = Inbox::new(storage::open(&spec.location).await);
+    let secrets = if spec.has_tenants {
+        Secrets::per_tenant(spec.provider(), async |head: RequestHead| {
+            Ok(head.param("tenant").map(|id| Tenant::new(id, [SECRET])))
+        })
+    } else {
+        spec.provider().secret(SECRET).expect("the secret is valid").into()
+    };
+    let work = spec.work;
+    let handler = async move |body: Bytes| {
+        if !work.is_zero() {
+            tokio::time::sleep(work).await;
+        }
+        handle(&body).await;
+    };
+    let mut app = Router::new();
+    for endpoint in 0..spec.endpoints {
+        let layer = inbox.layer(&endpoint.to_string(), secrets.clone());
+        let layer =
+            spec.concurrency.into_iter().fold(layer, |layer, handlers| layer.concurrency(handlers));
+        app = app.route(&format!("/{endpoint}/{{tenant}}"), post(handler).route_layer(layer));
+    }
+    let app = app.with_state(());
+    if spec.kind == Kind::AcceptOnly {
+        worker.accept_only()
+    } else {
+        worker.spawn(app.clone())
+    };
+    app
+}

@@ -1,0 +1,8 @@
+pub mod peers;
+pub mod scale;
+pub mod verify;
+pub mod wide;
+
+fn header(columns: &str) {
+    println!("| {columns} |\n|{}", "---|".repeat(columns.split('|').count()));
+}

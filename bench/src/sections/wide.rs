@@ -1,0 +1,66 @@
+use std::time::Duration;
+
+use hooklatch::Provider;
+
+use crate::Args;
+use crate::receiver::{Kind, Spec};
+use crate::traffic::{Mix, Traffic};
+use crate::trial::{Storage, Trial, interleave};
+
+pub async fn run(args: &Args) {
+    let (spec, traffic) = (Spec::default, Traffic::default());
+    let slow = |concurrency| Spec { work: Duration::from_millis(100), concurrency, ..spec() };
+    let senders = Provider::built_in().into_iter().map(|provider| {
+        (provider.name(), Spec { provider: provider.name().into(), ..spec() }, traffic)
+    });
+    let loads = [
+        ("20 KiB bodies", spec(), Traffic { bytes: 20 << 10, ..traffic }),
+        ("1 MiB bodies", spec(), Traffic { bytes: 1 << 20, ..traffic }),
+        ("1 connection", spec(), Traffic { connections: 1, ..traffic }),
+        ("1,000 connections", spec(), Traffic { connections: 1000, ..traffic }),
+        ("a storm of duplicates", spec(), Traffic { mix: Mix::Duplicates, ..traffic }),
+        ("a flood of forgeries", spec(), Traffic { mix: Mix::Forged, ..traffic }),
+        ("secrets for 1,000 tenants", Spec { has_tenants: true, ..spec() }, traffic),
+        ("50 endpoints", Spec { endpoints: 50, ..spec() }, traffic),
+        ("a 100 ms handler", slow(None), Traffic { events: 2560, ..traffic }),
+        (
+            "a 100 ms handler, concurrency 2,048",
+            slow(Some(2048)),
+            Traffic { events: 40_960, ..traffic },
+        ),
+    ];
+    super::header("Requests/s (peak MiB) | SQLite | Redis | Memory");
+    for (name, spec, traffic) in senders.chain(loads).filter(|(name, ..)| name.contains(&args.only))
+    {
+        let trials = [Storage::Sqlite(None), Storage::Redis, Storage::Memory]
+            .map(|storage| Trial { storage, spec: spec.clone(), traffic });
+        let cells = interleave(args, &trials)
+            .await
+            .into_iter()
+            .map(|figures| format!(" {:.0} ({:.0}) |", figures.rate, figures.peak_mib));
+        println!("| {name} |{}", cells.collect::<String>());
+    }
+
+    println!();
+    super::header("Redis set-up | Receiver | Events/s | Median ack, ms");
+    let set_ups = [
+        ("cluster of 3", "hooklatch", Trial::new(Kind::Hooklatch, Storage::RedisCluster)),
+        ("1 ms away", "hooklatch", Trial::new(Kind::Hooklatch, Storage::RedisOneMillisecondAway)),
+        ("1 ms away", "apalis", Trial::new(Kind::Apalis, Storage::RedisOneMillisecondAway)),
+        (
+            "1 ms away",
+            "SET NX + spawn (lossy)",
+            Trial::new(Kind::SetNxAndSpawn, Storage::RedisOneMillisecondAway),
+        ),
+    ];
+    let (names, trials): (Vec<(&str, &str)>, Vec<Trial>) = set_ups
+        .into_iter()
+        .filter(|(name, ..)| name.contains(&args.only))
+        .map(|(name, receiver, trial)| ((name, receiver), trial))
+        .unzip();
+    if !trials.is_empty() {
+        for ((name, receiver), figures) in names.into_iter().zip(interleave(args, &trials).await) {
+            println!("| {name} | {receiver} | {:.0} | {:.2} |", figures.rate, figures.median_ms);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! One receiver on a fresh store under one load, and rounds of several.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use hooklatch_tests::process::Process;
+use hooklatch_tests::redis::{Cluster, Server};
+use hooklatch_tests::{PATIENCE, client};
+
+use crate::receiver::{Kind, Spec};
+use crate::traffic::Traffic;
+use crate::{Args, delay};
+
+#[derive(Clone)]
+pub enum Storage {
+    Memory,
+    /// Empty, or a copy of this file.
+    Sqlite(Option<PathBuf>),
+    Redis,
+    RedisCluster,
+    RedisOneMillisecondAway,
+}
+
+#[derive(Clone)]
+pub struct Trial {
+    pub storage: Storage,
+    pub spec: Spec,
+    pub traffic: Traffic,
+}
+
+#[derive(Clone, Copy)]
+pub struct Figures {
+    /// Requests a second, up to the moment when the last accepted event was handled.
+    pub rate: f64,
+    pub median_ms: f64,
+    pub p99_ms: f64,
+    /// Of the receiver and its Redis servers, for each request.
+    pub cpu_us: f64,
+    pub peak_mib: f64,
+}
+
+/// A store, which lasts as long as this.
+pub struct Provisioned {
+    pub location: String,
+    pub servers: Vec<Server>,
+    _directory: tempfile::TempDir,
+}
+
+pub struct Running {
+    pub process: Process,
+    pub address: SocketAddr,
+}
+
+impl Storage {
+    pub async fn provision(&self) -> Provisioned {
+        let directory = tempfile::tempdir().expect("there is a temporary directory");
+        let (location, servers) = match self {
+            Self::Memory => ("memory".into(), Vec::new()),
+            Self::Sqlite(template) => {
+                let path = directory.path().join("bench.db");
+                if let Some(template) = template {
+                    std::fs::copy(template, &path)
+                        .and_then(|_| std::fs::File::open(&path)?.sync_all())
+                        .expect("the disk has room");
+                }
+                (format!("sqlite:{}", path.display()), Vec::new())
+            }
+            Self::Redis | Self::RedisOneMillisecondAway => {
+                let server = Server::start("").await;
+                let port = if matches!(self, Self::Redis) {
+                    server.port
+                } else {
+                    delay::proxy(server.port)
+                };
+                (format!("redis://127.0.0.1:{port}"), vec![server])
+            }
+            Self::RedisCluster => {
+                let cluster = Cluster::start(false).await;
+                (cluster.url(), cluster.primaries)
+            }
+        };
+        Provisioned { location, servers, _directory: directory }
+    }
+}
+
+impl Running {
+    pub async fn start(spec: &Spec, store: &Provisioned) -> Self {
+        let spec =
+            serde_json::to_string(&Spec { location: store.location.clone(), ..spec.clone() })
+                .expect("it is plain data");
+        let process = Process::spawn(
+            Command::new(std::env::current_exe().expect("this program has a path"))
+                .args(["--serve", &spec]),
+        );
+        Self { address: process.address().await, process }
+    }
+
+    /// Waits until exactly `events` have been handled.
+    pub async fn handled(&self, events: u64) {
+        let (started, mut connection) =
+            (Instant::now(), client::Connection::open(self.address).await.expect("it is up"));
+        loop {
+            let (_, count) = connection
+                .exchange(b"GET /handled HTTP/1.1\r\nhost: test\r\n\r\n")
+                .await
+                .expect("it is up");
+            let count: u64 = count.parse().expect("a count");
+            assert!(
+                count <= events && started.elapsed() < PATIENCE,
+                "{events} events were acked, and {count} handled"
+            );
+            if count == events {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+/// User and system time so far, from `/proc`, which counts in hundredths of a second.
+pub fn cpu_seconds(process: &Process) -> f64 {
+    let stat =
+        std::fs::read_to_string(format!("/proc/{}/stat", process.id())).expect("/proc is mounted");
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().expect("a number") / 100.0).sum()
+}
+
+impl Trial {
+    pub fn new(kind: Kind, storage: Storage) -> Self {
+        Self { storage, spec: Spec { kind, ..Spec::default() }, traffic: Traffic::default() }
+    }
+
+    pub async fn run(&self, requests: &[Vec<u8>], time: Duration) -> Figures {
+        let store = self.storage.provision().await;
+        let receiver = Running::start(&self.spec, &store).await;
+        let cpu = || {
+            store
+                .servers
+                .iter()
+                .map(|server| &server.process)
+                .chain([&receiver.process])
+                .map(cpu_seconds)
+                .sum::<f64>()
+        };
+
+        let connections = self.traffic.connect(receiver.address).await;
+        let (cpu_before, started) = (cpu(), Instant::now());
+        let sent = self.traffic.send(connections, requests, time).await;
+        receiver.handled(sent.accepted).await;
+        let count = sent.times.len() as f64;
+        let quantile = |share: f64| sent.times[(count * share) as usize].as_secs_f64() * 1e3;
+        Figures {
+            rate: count / started.elapsed().as_secs_f64(),
+            median_ms: quantile(0.5),
+            p99_ms: quantile(0.99),
+            cpu_us: (cpu() - cpu_before) * 1e6 / count,
+            peak_mib: receiver.process.peak_memory(),
+        }
+    }
+}
+
+/// Runs `trials`, which share their traffic, in turn for each round. Returns each one's medians.
+pub async fn interleave(args: &Args, trials: &[Trial]) -> Vec<Figures> {
+    let mut rounds: Vec<Vec<Figures>> = vec![Vec::new(); trials.len()];
+    for _ in 0..args.rounds {
+        // Signatures expire.
+        let requests = trials[0].traffic.sign(&trials[0].spec);
+        for (trial, figures) in trials.iter().zip(&mut rounds) {
+            figures.push(trial.run(&requests, args.seconds).await);
+        }
+    }
+    let medians = rounds.iter().map(|rounds| {
+        let of = |field: fn(&Figures) -> f64| median(rounds.iter().map(field).collect());
+        Figures {
+            rate: of(|round| round.rate),
+            median_ms: of(|round| round.median_ms),
+            p99_ms: of(|round| round.p99_ms),
+            cpu_us: of(|round| round.cpu_us),
+            peak_mib: of(|round| round.peak_mib),
+        }
+    });
+    medians.collect()
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
