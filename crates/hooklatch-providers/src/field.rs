@@ -45,7 +45,7 @@ impl<'a> Field<'a> {
         (!value.is_empty()).then_some(Self { bytes: value.into(), kind: Kind::Text, signed })
     }
 
-    fn from_json(raw: &'a str) -> Option<Self> {
+    pub(crate) fn from_json(raw: &'a str) -> Option<Self> {
         let (bytes, kind): (Cow<'a, [u8]>, Kind) = match raw.as_bytes() {
             b"null" | b"\"\"" => return None,
             [b'"', text @ .., b'"'] if !text.contains(&b'\\') => (text.into(), Kind::Text),

@@ -10,31 +10,50 @@ pub(crate) fn members<'a, const N: usize>(
     json: &'a [u8],
     names: [&str; N],
 ) -> [Option<&'a str>; N] {
-    let mut parser = serde_json::Deserializer::from_slice(json);
-    let found =
-        parser.deserialize_map(Members(&names)).and_then(|found| parser.end().map(|()| found));
-    found.unwrap_or([None; N])
+    let (found, is_whole) = scan(json, names, |_| false);
+    if is_whole { found } else { [None; N] }
 }
 
-struct Members<'n, const N: usize>(&'n [&'n str; N]);
+/// Reads members until `is_enough`, and says whether it read one whole object.
+pub(crate) fn scan<'a, const N: usize>(
+    json: &'a [u8],
+    names: [&str; N],
+    is_enough: impl Fn(&[Option<&str>; N]) -> bool,
+) -> ([Option<&'a str>; N], bool) {
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    let mut found = [None; N];
+    let is_whole =
+        parser.deserialize_map(Members { names: &names, found: &mut found, is_enough }).is_ok()
+            && parser.end().is_ok();
+    (found, is_whole)
+}
 
-impl<'de, const N: usize> Visitor<'de> for Members<'_, N> {
-    type Value = [Option<&'de str>; N];
+struct Members<'n, 'de, F, const N: usize> {
+    names: &'n [&'n str; N],
+    found: &'n mut [Option<&'de str>; N],
+    is_enough: F,
+}
+
+impl<'de, F: Fn(&[Option<&str>; N]) -> bool, const N: usize> Visitor<'de>
+    for Members<'_, 'de, F, N>
+{
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut found = [None; N];
-        while let Some(position) = map.next_key_seed(Position(self.0))? {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while !(self.is_enough)(self.found)
+            && let Some(position) = map.next_key_seed(Position(self.names))?
+        {
             match position {
                 // Of a repeated name the last wins, as it does in the handler's own parser.
-                Some(index) => found[index] = Some(map.next_value::<&RawValue>()?.get()),
+                Some(index) => self.found[index] = Some(map.next_value::<&RawValue>()?.get()),
                 None => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        Ok(found)
+        Ok(())
     }
 }
 

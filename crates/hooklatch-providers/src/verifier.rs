@@ -94,7 +94,7 @@ impl fmt::Debug for Verifier {
 pub struct Delivery<'a> {
     provider: &'a Provider,
     headers: &'a HeaderMap,
-    body: &'a [u8],
+    pub(crate) body: &'a [u8],
     id: Option<Field<'a>>,
     timestamp: Option<u64>,
 }

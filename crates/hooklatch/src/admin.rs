@@ -192,7 +192,7 @@ impl Inbox {
     }
 
     async fn moved_head(&self, key: Key, path: &PathAndQuery) -> Result<Option<Bytes>, StoreError> {
-        let head = self.find(key).await?.and_then(|(_, row)| Head::decode(row.payload.head));
+        let head = self.find(key).await?.and_then(|(_, row)| Head::decode(&row.payload.head));
         Ok(head.map(|head| Head { uri: path.clone().into(), ..head }.encode()))
     }
 
@@ -252,7 +252,7 @@ impl Record {
     /// A damaged head gives a record with empty facts, so that its body can still be rescued.
     pub(crate) fn new(endpoint: Arc<str>, row: Row) -> Self {
         let Head { facts, uri, headers, .. } =
-            Head::decode(row.payload.head).unwrap_or_else(|| {
+            Head::decode(&row.payload.head).unwrap_or_else(|| {
                 let received_at = SystemTime::UNIX_EPOCH;
                 let facts = Facts {
                     received_at,

@@ -58,8 +58,8 @@ impl Head {
     }
 
     /// `None` if the bytes are damaged.
-    pub(crate) fn decode(mut bytes: Bytes) -> Option<Self> {
-        let bytes = &mut bytes;
+    pub(crate) fn decode(whole: &Bytes) -> Option<Self> {
+        let bytes = &mut &whole[..];
         let facts = Facts {
             received_at: time(bytes)?,
             occurred_at: option(bytes, time)?,
@@ -68,11 +68,16 @@ impl Head {
             tenant: option(bytes, string)?,
         };
         let routed = flag(bytes)?;
-        let uri = Uri::from_maybe_shared(text(bytes)?).ok()?;
-        let mut headers = HeaderMap::with_capacity(8);
-        while bytes.has_remaining() {
-            let name = HeaderName::from_bytes(&text(bytes)?).ok()?;
-            headers.try_append(name, HeaderValue::from_maybe_shared(text(bytes)?).ok()?).ok()?;
+        let uri = Uri::from_maybe_shared(whole.slice_ref(text(bytes)?)).ok()?;
+        let mut headers = HeaderMap::new();
+        while !bytes.is_empty() {
+            let name = HeaderName::from_bytes(text(bytes)?).ok()?;
+            headers
+                .try_append(
+                    name,
+                    HeaderValue::from_maybe_shared(whole.slice_ref(text(bytes)?)).ok()?,
+                )
+                .ok()?;
         }
         Some(Self { facts, routed, uri, headers })
     }
@@ -130,25 +135,25 @@ fn put_option<T>(out: &mut Vec<u8>, value: Option<T>, put: fn(&mut Vec<u8>, T)) 
     }
 }
 
-fn flag(bytes: &mut Bytes) -> Option<bool> {
+fn flag(bytes: &mut &[u8]) -> Option<bool> {
     bytes.try_get_u8().ok().filter(|flag| *flag <= 1).map(|flag| flag == 1)
 }
 
-fn text(bytes: &mut Bytes) -> Option<Bytes> {
+fn text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = bytes.try_get_u32().ok()? as usize;
-    (length <= bytes.len()).then(|| bytes.split_to(length))
+    bytes.split_off(..length)
 }
 
-fn string(bytes: &mut Bytes) -> Option<String> {
-    str::from_utf8(&text(bytes)?).ok().map(str::to_owned)
+fn string(bytes: &mut &[u8]) -> Option<String> {
+    str::from_utf8(text(bytes)?).ok().map(str::to_owned)
 }
 
-fn time(bytes: &mut Bytes) -> Option<SystemTime> {
+fn time(bytes: &mut &[u8]) -> Option<SystemTime> {
     let seconds = bytes.try_get_u64().ok()?;
     let nanos = bytes.try_get_u32().ok().filter(|nanos| *nanos < 1_000_000_000)?;
     SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds, nanos))
 }
 
-fn option<T>(bytes: &mut Bytes, read: fn(&mut Bytes) -> Option<T>) -> Option<Option<T>> {
+fn option<T>(bytes: &mut &[u8], read: fn(&mut &[u8]) -> Option<T>) -> Option<Option<T>> {
     if flag(bytes)? { read(bytes).map(Some) } else { Some(None) }
 }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
 
 use super::content::Message;
 use super::secret::Signature;
@@ -22,12 +22,7 @@ impl Scheme {
         is_fresh: impl FnOnce(u64) -> bool,
     ) -> Result<(Option<Field<'a>>, Option<u64>), Refusal> {
         let mut room = [[0; 64]; MAX_SIGNATURES];
-        let found = room
-            .iter_mut()
-            .zip(self.signatures(headers))
-            .map(|(slot, found)| *slot = found)
-            .count();
-        let signatures = &room[..found];
+        let signatures = self.signatures(headers, &mut room);
         if signatures.is_empty() {
             let is_missing = values(headers, &self.signature_headers).next().is_none();
             return Err(if is_missing {
@@ -105,44 +100,53 @@ impl Scheme {
         timestamp.map(Option::unwrap_or_default)
     }
 
-    /// The well-formed signatures of this scheme's version.
-    fn signatures(&self, headers: &HeaderMap) -> impl Iterator<Item = Signature> {
-        let prefix = self.prefix.as_bytes();
-        let mut in_list = false;
-        let encoded = self.entries(headers).filter_map(move |entry| {
+    /// The well-formed signatures of this scheme's version, as many as there is `room` for.
+    fn signatures<'r>(&self, headers: &HeaderMap, room: &'r mut [Signature]) -> &'r [Signature] {
+        let (prefix, mut in_list, mut found) = (self.prefix.as_bytes(), false, 0);
+        for entry in self.entries(headers) {
+            let labelled = entry.strip_prefix(prefix);
             // In `v0=<a>,<b>`, a bare entry continues the list before it.
-            if let Some(encoded) = entry.strip_prefix(prefix) {
-                in_list = prefix.ends_with(b"=");
-                return Some(encoded);
+            in_list = match labelled {
+                Some(_) => prefix.ends_with(b"="),
+                None => in_list && !entry.windows(2).any(|pair| pair[0] == b'=' && pair[1] != b'='),
+            };
+            let Some(encoded) = labelled.or((in_list || self.prefix_is_optional).then_some(entry))
+            else {
+                continue;
+            };
+            found += usize::from(self.decode(encoded, &mut room[found]));
+            if found == room.len() {
+                break;
             }
-            in_list &= !entry.windows(2).any(|pair| pair[0] == b'=' && pair[1] != b'=');
-            (in_list || self.prefix_is_optional).then_some(entry)
-        });
-        encoded.filter_map(|encoded| self.decode(encoded))
+        }
+        &room[..found]
     }
 
     fn entries<'a>(&self, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
         let separator = if self.prefix.contains(',') { b' ' } else { b',' };
-        values(headers, &self.signature_headers)
-            .flat_map(move |line| line.split(move |&byte| byte == separator || byte == b' '))
+        let (mut lines, mut rest) = (values(headers, &self.signature_headers), None);
+        std::iter::from_fn(move || {
+            let line: &[u8] = rest.or_else(|| lines.next())?;
+            let end = memchr::memchr2(separator, b' ', line).unwrap_or(line.len());
+            rest = line.get(end + 1..);
             // A proxy may have joined repeated headers with ", ".
-            .map(|entry| entry.strip_suffix(b",").unwrap_or(entry).trim_ascii())
+            Some(line[..end].strip_suffix(b",").unwrap_or(&line[..end]).trim_ascii())
+        })
     }
 
-    fn decode(&self, encoded: &[u8]) -> Option<Signature> {
+    fn decode(&self, encoded: &[u8], signature: &mut Signature) -> bool {
         let length = if self.algorithm == Algorithm::HmacSha256 { 32 } else { 64 };
-        let mut signature = [0; 64];
-        let fits = if self.base64_signature {
-            BASE64.decode_slice(encoded, &mut signature) == Ok(length)
+        if self.base64_signature {
+            BASE64.decode_slice(encoded, signature) == Ok(length)
         } else {
             hex::decode_to_slice(encoded, &mut signature[..length]).is_ok()
-        };
-        fits.then_some(signature)
+        }
     }
 }
 
 fn values<'a>(headers: &'a HeaderMap, names: &[HeaderName]) -> impl Iterator<Item = &'a [u8]> {
-    names.iter().flat_map(|name| headers.get_all(name)).map(HeaderValue::as_bytes)
+    // Comparing a few names is quicker than hashing each of ours.
+    headers.iter().filter(|(name, _)| names.contains(name)).map(|(_, value)| value.as_bytes())
 }
 
 /// The one value that all of `values` have, if there are any.

@@ -1,11 +1,13 @@
 //! The store that lives and dies with the process.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
@@ -31,7 +33,7 @@ struct Memory {
     started: Instant,
     queues: HashMap<Arc<str>, Queue>,
     /// When each finished key expires. A cache may evict, so unfinished events are not in it.
-    finished: Cache<Key, i64>,
+    finished: Cache<Key, i64, RandomState>,
     bytes: usize,
     max_bytes: usize,
 }
@@ -61,11 +63,13 @@ impl MemoryStore {
     /// A store that refuses new events past `bytes`, and forgets the oldest finished keys past `keys`.
     pub fn with_capacity(bytes: usize, keys: u64) -> Self {
         // The default policy may turn the newest key away, and that is the one a sender repeats.
-        let finished =
-            Cache::builder().max_capacity(keys).eviction_policy(EvictionPolicy::lru()).build();
+        let finished = Cache::builder()
+            .max_capacity(keys)
+            .eviction_policy(EvictionPolicy::lru())
+            .build_with_hasher(RandomState::default());
         let memory = Memory {
             started: Instant::now(),
-            queues: HashMap::new(),
+            queues: HashMap::default(),
             finished,
             bytes: 0,
             max_bytes: bytes,

@@ -3,12 +3,12 @@
 //! One commit is in flight at a time, and whatever arrives meanwhile shares the next. No accept
 //! waits for a timer.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -79,7 +79,7 @@ impl Committer {
             context,
             partition,
             endpoints: Vec::new(),
-            running: HashMap::new(),
+            running: HashMap::default(),
             results: Vec::new(),
             callbacks: JoinSet::new(),
             flush_at: None,
@@ -97,8 +97,8 @@ impl Committer {
         let queue = &inbox.0.queues[self.partition];
         let mut alarm = pin!(sleep_until(self.poll_at));
         loop {
-            // Requests that are already being read get the chance to share this commit.
-            tokio::task::yield_now().await;
+            // A store that never has to wait would otherwise keep this thread to itself.
+            tokio::task::coop::consume_budget().await;
             let now = Instant::now();
             let (accepts, is_closed) = self.read_mail(queue, now);
             if is_closed && accepts.is_empty() && self.running.is_empty() && self.results.is_empty()

@@ -111,7 +111,7 @@ impl Run {
                 self.update = self.lease.release(Duration::from_millis(fastrand::u64(1000..2000)));
                 return;
             }
-            sleep(SUSPECT_PAUSE).await;
+            Box::pin(sleep(SUSPECT_PAUSE)).await;
         }
 
         let started = Instant::now();
@@ -146,7 +146,7 @@ impl Run {
         settings: &Settings,
         leased_until: Instant,
     ) -> Result<(), Failure> {
-        let Some(head) = Head::decode(payload.head.clone()) else {
+        let Some(head) = Head::decode(&payload.head) else {
             return Err(Failure {
                 is_final: true,
                 ..Failure::new("the stored request is damaged")
@@ -165,7 +165,8 @@ impl Run {
         let ended = tokio::select! {
             biased;
             routed = routing => routed.map_err(panicked),
-            failure = self.cut_off(settings.handler_timeout, leased_until) => Err(failure),
+            // Boxed on first use: the timers are most of the task, and a quick handler needs none.
+            failure = async { Box::pin(self.cut_off(settings.handler_timeout, leased_until)).await } => Err(failure),
         };
         // A handler that has finished counts, even if middleware on the way out then failed.
         call.report().unwrap_or_else(|| {

@@ -21,11 +21,6 @@ local function call_all(command, key, list)
   return replies
 end
 
-local function push(list, first, second)
-  local at = #list
-  list[at + 1], list[at + 2] = first, second
-end
-
 local function set(keys, key, status, from)
   local state, due = tonumber(ARGV[from]), now + ARGV[from + 1]
   local attempts, lapses, reason, head = ARGV[from + 2], ARGV[from + 3], ARGV[from + 4], ARGV[from + 5]
@@ -49,7 +44,7 @@ local function set(keys, key, status, from)
 end
 
 -- Each update is a key, a fence, and then '' to remove or six arguments to set.
-local function update(keys, name, count)
+local function update(keys, count)
   local members, starts = {}, {}
   for n = 1, count do
     members[n], starts[n] = ARGV[argument + 1], argument + 2
@@ -63,7 +58,8 @@ local function update(keys, name, count)
     if status and status:sub(1, 9) == ARGV[from] then
       applied[n], has_written = 'y', true
       if ARGV[from + 1] == '' then
-        push(removed[status:byte()], key)
+        local list = removed[status:byte()]
+        list[#list + 1] = key
         changed[key] = ''
       else
         changed[key] = set(keys, key, status, from + 1)
@@ -77,71 +73,71 @@ local function update(keys, name, count)
     call_all('HDEL', keys.statuses, removed[state])
     call_all('HDEL', keys.payloads, removed[state])
   end
-  if #removed[RUNNING] > 0 then
-    call('HINCRBY', META, 'done:' .. name, #removed[RUNNING])
-  end
-  return table.concat(applied)
+  return table.concat(applied), #removed[RUNNING]
 end
 
 -- Leases stored events that are due. Returns their rows, and how many new ones may be leased after them.
-local function claim(keys, free)
-  local rows, taken, statuses, leases, bytes = {}, {}, {}, {}, 0
+local function claim(keys, counts, free)
+  local rows, bytes = {}, 0
   for state = RUNNING, WAITING, -1 do
-    local due = free > 0 and call('ZRANGE', keys.by_due[state], '-inf', now_text, 'BYSCORE', 'LIMIT', '0', free) or {}
-    local old = call_all('HMGET', keys.statuses, due)
-    for n, key in ipairs(due) do
-      if bytes >= claim_bytes then break end
-      local _, _, attempts, lapses, accepted = struct.unpack(STATUS, old[n])
-      local status = struct.pack(STATUS, RUNNING, lease, attempts + 1, lapses + state, accepted)
-        .. old[n]:sub(STATUS_BYTES + 1)
-      local payload = call('HGET', keys.payloads, key) or ''
-      add_row(rows, key, now + lease_time, status, payload)
-      push(statuses, key, status)
-      push(leases, leased_until, key)
-      if state == WAITING then push(taken, key) end
-      free, bytes, has_written = free - 1, bytes + #payload, true
+    local due = free > 0 and counts[state] > 0
+      and call('ZRANGE', keys.by_due[state], '-inf', now_text, 'BYSCORE', 'LIMIT', '0', text(free))
+    if due and #due > 0 then
+      local old, taken, statuses, leases = call_all('HMGET', keys.statuses, due), {}, {}, {}
+      for n, key in ipairs(due) do
+        if bytes >= claim_bytes then break end
+        local _, _, attempts, lapses, accepted = struct.unpack(STATUS, old[n])
+        local status = struct.pack(STATUS, RUNNING, lease, attempts + 1, state == RUNNING and lapses + 1 or lapses, accepted)
+          .. old[n]:sub(STATUS_BYTES + 1)
+        local payload = call('HGET', keys.payloads, key) or ''
+        add_row(rows, key, now + lease_time, status, payload)
+        taken[n], statuses[2 * n - 1], statuses[2 * n], leases[2 * n - 1], leases[2 * n] = key, key, status, leased_until, key
+        free, bytes, has_written = free - 1, bytes + #payload, true
+      end
+      if state == WAITING then
+        call_all('ZREM', keys.by_due[WAITING], taken)
+        call_all('ZREM', keys.ages, taken)
+        counts[WAITING], counts[RUNNING] = counts[WAITING] - #taken, counts[RUNNING] + #taken
+      end
+      call_all('ZADD', keys.by_due[RUNNING], leases)
+      call_all('HSET', keys.statuses, statuses)
     end
   end
-  call_all('ZREM', keys.by_due[WAITING], taken)
-  call_all('ZREM', keys.ages, taken)
-  call_all('ZADD', keys.by_due[RUNNING], leases)
-  call_all('HSET', keys.statuses, statuses)
   return rows, bytes < claim_bytes and free or 0
 end
 
 -- Each accept is a key, its retention and its payload.
-local function accept(keys, name, count, free, backlog_limit)
-  local members = {}
+local function accept(keys, counts, count, free, backlog_limit)
+  local members, from = {}, argument
   for n = 1, count do
-    members[n] = ARGV[argument + 3 * n - 2]
+    members[n] = ARGV[from + 3 * n - 2]
   end
+  argument = from + 3 * count
   local expiries, known = call_all('ZMSCORE', keys.marks, members), call_all('HMGET', keys.statuses, members)
-  local room = backlog_limit - call('ZCARD', keys.by_due[WAITING]) - call('ZCARD', keys.by_due[RUNNING])
-  local leased_status = struct.pack(STATUS, RUNNING, lease, 1, 0, now)
-  local waiting_status = struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now)
-  local admitted, seen, marks, payloads, statuses, running, waiting = {}, {}, {}, {}, {}, {}, {}
-  local retention, expiry
+  local room = backlog_limit - counts[WAITING] - counts[RUNNING]
+  local status, due, by_due = struct.pack(STATUS, RUNNING, lease, 1, 0, now), leased_until, {}
+  local admitted, seen, marks, payloads, statuses, running, waiting = {}, {}, {}, {}, {}, by_due, {}
+  local code, at, listed, retention, expiry = 'l', 0, 0
   for n = 1, count do
     local key = members[n]
     if seen[key] or known[n] or (expiries[n] and tonumber(expiries[n]) > now) then
       admitted[n] = 'd'
-    elseif room <= 0 then
+    elseif at >= 2 * room then
       admitted[n] = 'f'
     else
-      if retention ~= ARGV[argument + 2] then
-        retention = ARGV[argument + 2]
+      if at == 2 * free then
+        code, status, due, by_due, listed = 'w', struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now), now_text, waiting, 0
+      end
+      if retention ~= ARGV[from + 3 * n - 1] then
+        retention = ARGV[from + 3 * n - 1]
         expiry = text(now + retention)
       end
-      push(marks, expiry, key)
-      push(payloads, key, ARGV[argument + 3])
-      push(statuses, key, free > 0 and leased_status or waiting_status)
-      push(free > 0 and running or waiting, free > 0 and leased_until or now_text, key)
-      admitted[n], seen[key], free, room = free > 0 and 'l' or 'w', true, free - 1, room - 1
+      at, listed, admitted[n], seen[key] = at + 2, listed + 2, code, true
+      marks[at - 1] = expiry; marks[at] = key
+      payloads[at - 1] = key; payloads[at] = ARGV[from + 3 * n]
+      statuses[at - 1] = key; statuses[at] = status
+      by_due[listed - 1] = due; by_due[listed] = key
     end
-    argument = argument + 3
-  end
-  if #marks > 0 then
-    call('HSETNX', META, 'done:' .. name, '0')
   end
   call_all('HSET', keys.payloads, payloads)
   call_all('HSET', keys.statuses, statuses)
@@ -149,9 +145,10 @@ local function accept(keys, name, count, free, backlog_limit)
   call_all('ZADD', keys.by_due[WAITING], waiting)
   call_all('ZADD', keys.ages, waiting)
   call_all('ZADD', keys.marks, marks)
+  counts[WAITING] = counts[WAITING] + #waiting / 2
   -- A duplicate writes too, so that the WAIT which follows covers its first copy.
   has_written, has_waiting = true, has_waiting or #waiting > 0
-  return table.concat(admitted)
+  return table.concat(admitted), at > 0
 end
 
 -- Removes expired keys, a bounded number at a time and always more than were just added.
@@ -166,7 +163,7 @@ end
 if #KEYS == 3 then
   local needed = {
     { 'HDEL', META, 'x' }, { 'HGET', META, 'x' }, { 'HINCRBY', META, 'x', '1' }, { 'HSET', META, 'x', 'x' },
-    { 'HSETNX', META, 'x', 'x' }, { 'XADD', WAKE, '*', 'x', 'x' }, { 'ZADD', META, '0', 'x' }, { 'ZCARD', META },
+    { 'XADD', WAKE, '*', 'x', 'x' }, { 'ZADD', META, '0', 'x' }, { 'ZCARD', META },
     { 'ZCOUNT', META, '0', '0' }, { 'ZMSCORE', META, 'x' }, { 'ZRANGE', META, '0', '0' }, { 'ZREM', META, 'x' },
     { 'ZREMRANGEBYRANK', META, '0', '0' },
   }
@@ -182,11 +179,21 @@ for n = 1, (#KEYS - 3) / 7 do
   local keys, name = endpoint_keys(n), next_argument()
   local claims, backlog_limit = tonumber(next_argument()), tonumber(next_argument())
   local updates, accepts = tonumber(next_argument()), tonumber(next_argument())
-  local applied = updates > 0 and update(keys, name, updates) or ''
-  local claimed, free = claim(keys, claims)
-  local admitted = accepts > 0 and accept(keys, name, accepts, free, backlog_limit) or ''
+  local applied, done, admitted, has_new = '', 0, '', false
+  if updates > 0 then
+    applied, done = update(keys, updates)
+  end
+  local counts = { [WAITING] = call('ZCARD', keys.by_due[WAITING]), [RUNNING] = call('ZCARD', keys.by_due[RUNNING]) }
+  local claimed, free = claim(keys, counts, claims)
+  if accepts > 0 then
+    admitted, has_new = accept(keys, counts, accepts, free, backlog_limit)
+  end
+  -- This field also lists the endpoint.
+  if done > 0 or has_new then
+    call('HINCRBY', META, 'done:' .. name, text(done))
+  end
   sweep(keys, accepts)
-  receipts[n] = { applied, admitted, claimed, first_score(keys.by_due[WAITING]) or -1 }
+  receipts[n] = { applied, admitted, claimed, counts[WAITING] > 0 and first_score(keys.by_due[WAITING]) or -1 }
 end
 
 if has_written then

@@ -43,9 +43,12 @@ pub(super) fn load() -> Pipeline {
 
 pub(super) fn commit(keys: &Keys, batch: &Batch, room: Room) -> Cmd {
     let endpoints = batch.work.iter().map(|work| &*work.endpoint);
-    let mut call = start("EVALSHA", &COMMIT_HASHES[room as usize], keys, endpoints);
+    let sizes =
+        batch.work.iter().flat_map(|work| &work.accepts).map(|event| event.payload.size() + 128);
+    let call = Cmd::with_capacity(32 + 6 * sizes.clone().count(), 1024 + sizes.sum::<usize>());
+    let mut call = start(call, ["EVALSHA", &COMMIT_HASHES[room as usize]], keys, endpoints);
     call.arg(&batch.lease.to_be_bytes()).arg(millis(batch.lease_time)).arg(CLAIM_BYTES);
-    let mut payload = Vec::new();
+    let mut payload: Vec<u8> = Vec::new();
     for work in &batch.work {
         let backlog_limit = if room == Room::Full { 0 } else { work.backlog_limit };
         call.arg(&*work.endpoint)
@@ -64,14 +67,16 @@ pub(super) fn commit(keys: &Keys, batch: &Batch, room: Room) -> Cmd {
                 Change::Set { state, delay, attempts, lapses, reason, head } => {
                     call.arg(*state as u8).arg(millis(*delay)).arg(attempts).arg(lapses);
                     call.arg(reason.as_deref().unwrap_or_default());
-                    call.arg(head.as_deref().map(framed).unwrap_or_default())
+                    payload.clear();
+                    head.iter().for_each(|head| frame(&mut payload, head));
+                    call.arg(&payload)
                 }
             };
         }
         for event in &work.accepts {
             payload.clear();
             if room == Room::Needed {
-                payload.extend(framed(&event.payload.head));
+                frame(&mut payload, &event.payload.head);
                 payload.extend_from_slice(&event.payload.body);
             }
             call.arg(&event.key.0).arg(millis(event.retention)).arg(&payload);
@@ -84,7 +89,7 @@ pub(super) fn commit(keys: &Keys, batch: &Batch, room: Room) -> Cmd {
 pub(super) fn stats(keys: &Keys, meta_fields: &[String]) -> Cmd {
     let endpoints: Vec<&str> =
         meta_fields.iter().filter_map(|field| field.strip_prefix("done:")).collect();
-    let mut call = start("EVAL", READ, keys, endpoints.iter().copied());
+    let mut call = start(Cmd::new(), ["EVAL", READ], keys, endpoints.iter().copied());
     call.arg("stats").arg(endpoints);
     call
 }
@@ -97,34 +102,34 @@ pub(super) fn list(
     limit: usize,
 ) -> Cmd {
     let (due, key) = after.unwrap_or((-1, Key([0; 16])));
-    let mut call = start("EVAL", READ, keys, [endpoint].into_iter());
+    let mut call = start(Cmd::new(), ["EVAL", READ], keys, [endpoint].into_iter());
     call.arg("list").arg(state as u8).arg(due).arg(&key.0).arg(limit.min(u32::MAX as usize));
     call
 }
 
 pub(super) fn get(keys: &Keys, endpoint: &str, key: Key) -> Cmd {
-    let mut call = start("EVAL", READ, keys, [endpoint].into_iter());
+    let mut call = start(Cmd::new(), ["EVAL", READ], keys, [endpoint].into_iter());
     call.arg("get").arg(&key.0);
     call
 }
 
 /// A call with its keys and the arguments of `prelude.lua`.
 fn start<'a>(
-    command: &str,
-    script: &str,
+    mut call: Cmd,
+    script: [&str; 2],
     keys: &Keys,
     endpoints: impl ExactSizeIterator<Item = &'a str>,
 ) -> Cmd {
-    let mut call = redis::cmd(command);
-    call.arg(script).arg(3 + 7 * endpoints.len()).arg(&keys.common());
+    call.arg(&script).arg(3 + 7 * endpoints.len()).arg(&keys.common());
     endpoints.for_each(|endpoint| _ = call.arg(&keys.of(endpoint)));
     call.arg(FORMAT).arg(keys.partitions);
     call
 }
 
 /// A stored payload is the head's length, the head, and the body.
-fn framed(head: &[u8]) -> Vec<u8> {
-    [&(head.len() as u32).to_be_bytes(), head].concat()
+fn frame(payload: &mut Vec<u8>, head: &[u8]) {
+    payload.extend((head.len() as u32).to_be_bytes());
+    payload.extend(head);
 }
 
 pub(super) fn read_receipts(batch: &Batch, reply: Value) -> Result<Vec<Receipt>, Error> {

@@ -8,8 +8,7 @@
 //! Memory holds at most one round of keys, however many are remembered. Each process rebuilds it
 //! from the log, so several can share the file.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::meta::Meta;
@@ -43,9 +42,9 @@ pub(super) struct Keys {
 impl Keys {
     /// Takes in what other processes have done since this one last looked.
     pub(super) fn catch_up(&mut self, connection: &Connection, meta: &Meta) -> Result<()> {
-        self.recent.resize_with(BUCKETS as usize, HashMap::new);
+        self.recent.resize_with(BUCKETS as usize, HashMap::default);
         for step in self.step.max(meta.step - BUCKETS)..meta.step {
-            self.recent[step.rem_euclid(BUCKETS) as usize] = HashMap::new();
+            self.recent[step.rem_euclid(BUCKETS) as usize] = HashMap::default();
         }
         if self.next_event < meta.next_event {
             let query = "SELECT first_event, step, entries FROM key_log WHERE first_event >= ? ORDER BY first_event";
