@@ -91,7 +91,8 @@ pub async fn apalis(url: &str) -> MethodRouter {
     let worker = WorkerBuilder::new("bench")
         .backend(jobs.poll_with_interval(Duration::from_millis(50)))
         .concurrency(2048);
-    tokio::spawn(worker.build(async |body: String| handle(body.as_bytes()).await).run());
+    let worker = worker.build(async |body: String| handle(body.as_bytes()).await);
+    tokio::spawn(async { eprintln!("the apalis worker stopped: {:?}", worker.run().await) });
 
     let redis = connect(url).await;
     post(async move |headers: HeaderMap, body: String| -> Answer {

@@ -16,9 +16,8 @@ use crate::peers;
 
 static HANDLED: AtomicU64 = AtomicU64::new(0);
 
-#[derive(Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
-    #[default]
     Hooklatch,
     AcceptOnly,
     Bare,

@@ -51,6 +51,7 @@ pub struct Provisioned {
 pub struct Running {
     pub process: Process,
     pub address: SocketAddr,
+    kind: Kind,
 }
 
 impl Storage {
@@ -87,6 +88,7 @@ impl Storage {
 
 impl Running {
     pub async fn start(spec: &Spec, store: &Provisioned) -> Self {
+        let kind = spec.kind;
         let spec =
             serde_json::to_string(&Spec { location: store.location.clone(), ..spec.clone() })
                 .expect("it is plain data");
@@ -94,7 +96,7 @@ impl Running {
             Command::new(std::env::current_exe().expect("this program has a path"))
                 .args(["--serve", &spec]),
         );
-        Self { address: process.address().await, process }
+        Self { address: process.address().await, process, kind }
     }
 
     /// Waits until exactly `events` have been handled.
@@ -109,7 +111,9 @@ impl Running {
             let count: u64 = count.parse().expect("a count");
             assert!(
                 count <= events && started.elapsed() < PATIENCE,
-                "{events} events were acked, and {count} handled"
+                "{:?}: {events} events were acked, and {count} handled: {:?}",
+                self.kind,
+                self.process.stderr.now()
             );
             if count == events {
                 return;

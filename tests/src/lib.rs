@@ -31,5 +31,9 @@ mod manual {
     macro_rules! pages {
         ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] mod $name {})* };
     }
-    pages! {}
+    pages! {
+    readme: "../../README.md",
+    configuration: "../../docs/configuration.md",
+    providers: "../../docs/providers.md",
+    testing: "../../docs/testing.md",}
 }

@@ -28,6 +28,20 @@ fn the_readme_starts_with_the_minimal_example() {
     assert_eq!(first_block.split_once('\n').unwrap().1, include_str!("../../examples/minimal.rs"));
 }
 
+#[test]
+fn every_page_with_rust_is_compiled() {
+    for page in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs"))
+        .unwrap()
+        .map(|page| page.unwrap())
+    {
+        let is_listed = include_str!("../src/lib.rs").contains(page.file_name().to_str().unwrap());
+        assert!(
+            is_listed || !std::fs::read_to_string(page.path()).unwrap().contains("```rust"),
+            "{page:?}"
+        );
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_subscription_tracker_ends_right_in_any_order() {
     let transitions =
