@@ -99,8 +99,9 @@ impl Running {
         Self { address: process.address().await, process, kind }
     }
 
-    /// Waits until exactly `events` have been handled.
-    pub async fn handled(&self, events: u64) {
+    /// Waits until exactly `events` have been handled. `false` if apalis's worker has crashed, as it
+    /// does when 8,000 jobs fall due between two of its polls.
+    pub async fn handled(&self, events: u64) -> bool {
         let (started, mut connection) =
             (Instant::now(), client::Connection::open(self.address).await.expect("it is up"));
         loop {
@@ -115,8 +116,10 @@ impl Running {
                 self.kind,
                 self.process.stderr.now()
             );
-            if count == events {
-                return;
+            if count == events
+                || self.process.stderr.now().concat().contains("the apalis worker stopped")
+            {
+                return count == events;
             }
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -136,7 +139,7 @@ impl Trial {
         Self { storage, spec: Spec { kind, ..Spec::default() }, traffic: Traffic::default() }
     }
 
-    pub async fn run(&self, requests: &[Vec<u8>], time: Duration) -> Figures {
+    pub async fn run(&self, requests: &[Vec<u8>], time: Duration) -> Option<Figures> {
         let store = self.storage.provision().await;
         let receiver = Running::start(&self.spec, &store).await;
         let cpu = || {
@@ -152,16 +155,16 @@ impl Trial {
         let connections = self.traffic.connect(receiver.address).await;
         let (cpu_before, started) = (cpu(), Instant::now());
         let sent = self.traffic.send(connections, requests, time).await;
-        receiver.handled(sent.accepted).await;
+        receiver.handled(sent.accepted).await.then_some(())?;
         let count = sent.times.len() as f64;
         let quantile = |share: f64| sent.times[(count * share) as usize].as_secs_f64() * 1e3;
-        Figures {
+        Some(Figures {
             rate: count / started.elapsed().as_secs_f64(),
             median_ms: quantile(0.5),
             p99_ms: quantile(0.99),
             cpu_us: (cpu() - cpu_before) * 1e6 / count,
             peak_mib: receiver.process.peak_memory(),
-        }
+        })
     }
 }
 
@@ -172,7 +175,10 @@ pub async fn interleave(args: &Args, trials: &[Trial]) -> Vec<Figures> {
         // Signatures expire.
         let requests = trials[0].traffic.sign(&trials[0].spec);
         for (trial, figures) in trials.iter().zip(&mut rounds) {
-            figures.push(trial.run(&requests, args.seconds).await);
+            match trial.run(&requests, args.seconds).await {
+                Some(round) => figures.push(round),
+                None => eprintln!("apalis's worker crashed: this round of it does not count"),
+            }
         }
     }
     let medians = rounds.iter().map(|rounds| {

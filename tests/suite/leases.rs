@@ -123,3 +123,38 @@ async fn innocent_events_finish_when_one_keeps_losing_its_lease() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn claims_whose_answers_are_lost_use_up_no_attempt() {
+    let store = Flaky::new(MemoryStore::new());
+    store.set(Fault::LoseClaims);
+    let rig = Rig::on(store.clone(), |layer| layer.max_attempts(1), succeed);
+    for number in 0..5 {
+        assert!(rig.send(number).await.starts_with("200"));
+    }
+    sleep(200 * SECOND).await;
+    store.set(Fault::None);
+    assert_eq!((idle(&rig.inbox).await.done, rig.runs.attempts()), (5, vec![1; 5]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_lapsed_events_come_back_together() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = hooklatch::SqliteStore::open(directory.path().join("db"))
+        .await
+        .unwrap()
+        .with_clock(hooklatch_testkit::tokio_clock());
+    let view = Flaky::new(store.clone());
+    let dying = Rig::on(view.clone(), |layer| layer, hang);
+    for byte in 0..12 {
+        call(
+            &dying.app,
+            hooklatch_testkit::signed(&hooklatch_tests::load::fanvue(), PATH, vec![byte; 2 << 20]),
+        )
+        .await;
+    }
+    view.set(Fault::Down);
+    let next = Rig::on(store, |layer| layer, hang);
+    next.runs.wait_for(12).await;
+    assert!(next.runs.times()[11] - next.runs.times()[0] < SECOND);
+}

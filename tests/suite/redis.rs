@@ -8,7 +8,7 @@ use hooklatch_testkit::idle;
 use hooklatch_tests::eventually;
 use hooklatch_tests::load::fanvue;
 use hooklatch_tests::process::Signal;
-use hooklatch_tests::redis::{Cluster, Server, free_port};
+use hooklatch_tests::redis::{Cluster, Sentinels, Server, free_port};
 use tokio::time::timeout;
 
 use crate::conformance::shift_redis_clock;
@@ -289,11 +289,35 @@ async fn down_hung_read_only_and_loading_get_a_503_and_recover() {
 #[ignore = "needs redis-server"]
 async fn lost_scripts_and_connections_go_unnoticed() {
     let server = Server::start("").await;
-    let store = connect(&server).await;
-    for (number, command) in (0..).zip(["SCRIPT FLUSH", "CLIENT KILL TYPE normal"]) {
+    let rig = Rig::on(connect(&server).await, |layer| layer, succeed);
+    for (number, command) in (1..).zip(["SCRIPT FLUSH", "CLIENT KILL TYPE normal"]) {
         server.run(command);
-        assert_eq!(commit(&store, batch([number], DAY, 1, 0)).await.admissions, [Admission::New]);
+        assert_eq!(
+            (&*rig.send(number).await, idle(&rig.inbox).await.done),
+            ("200 accepted", number)
+        );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_primary_without_a_replica_is_left_once_the_sentinels_name_another() {
+    let (mut set, other) = (Sentinels::start().await, Server::start("").await);
+    set.replica.process.kill();
+    let rig =
+        Rig::on(RedisStore::connect(&set.url(), "test").await.unwrap(), |layer| layer, succeed);
+    assert_eq!(rig.send(0).await, "200 accepted");
+    // As after a partition, the old primary is never told.
+    for sentinel in &set.sentinels {
+        sentinel.run("SENTINEL REMOVE main");
+        sentinel.run(&format!("SENTINEL MONITOR main 127.0.0.1 {} 2", other.port));
+    }
+    let mut numbers = 1..;
+    eventually("events go to the new primary", async || {
+        rig.send(numbers.next()?).await;
+        other.query::<u64>("DBSIZE").ok().filter(|keys| *keys > 1)
+    })
+    .await;
 }
 
 #[tokio::test]

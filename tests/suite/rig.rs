@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::routing::{MethodRouter, post};
 use axum::{Router, body::Body};
 use bytes::Bytes;
-use hooklatch::store::{Batch, Position, Receipt, Row, Store, async_trait};
+use hooklatch::store::{Batch, Change, Position, Receipt, Row, Store, Update, Work, async_trait};
 use hooklatch::{
     Event, Filter, Inbox, InboxLayer, Key, MemoryStore, Record, State, Stats, StoreError,
     WorkerHandle,
@@ -134,6 +134,8 @@ pub enum Fault {
     Hung,
     /// The next commit that accepts an event is applied, and reported as failed.
     LoseReply,
+    /// Every commit that leases an event or buries one is applied, and reported as failed.
+    LoseClaims,
 }
 
 /// One process's view of a store, which passes for durable.
@@ -167,10 +169,25 @@ impl Store for Flaky {
         if fault == Fault::Down {
             return Err(StoreError::Unavailable("down on purpose".into()));
         }
-        let receipts = self.inner.commit(partition, batch).await;
+        let receipts = self.inner.commit(partition, batch.clone()).await;
         self.batches.lock().unwrap().extend((accepts > 0).then_some(accepts));
         if fault == Fault::LoseReply && accepts > 0 {
             self.set(Fault::None);
+            return Err(StoreError::Unavailable("the reply was lost".into()));
+        }
+        let buries =
+            |update: &Update| matches!(update.change, Change::Set { state: State::Dead, .. });
+        let is_lost = |(work, receipt): (&Work, &Receipt)| {
+            !receipt.claimed.is_empty()
+                || work
+                    .updates
+                    .iter()
+                    .zip(&receipt.applied)
+                    .any(|(update, applied)| *applied && buries(update))
+        };
+        if fault == Fault::LoseClaims
+            && batch.work.iter().zip(receipts.iter().flatten()).any(is_lost)
+        {
             return Err(StoreError::Unavailable("the reply was lost".into()));
         }
         receipts

@@ -222,6 +222,16 @@ async fn a_failed_transaction_leaves_no_key_behind() {
     assert_eq!(commit(&store, batch([1], DAY, 10, 0)).await.admissions, [Admission::New]);
 }
 
+#[tokio::test]
+async fn keys_that_a_restored_backup_lacks_are_forgotten() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Clock::new().sqlite(&directory).await;
+    assert_eq!(pass_through(&store, 0..1, DAY, 0).await, 1);
+    let restore = "DELETE FROM keys; DELETE FROM key_log; UPDATE meta SET next_event = 1, step = 0";
+    Connection::open(directory.path().join("webhooks.db")).unwrap().execute_batch(restore).unwrap();
+    assert_eq!(pass_through(&store, 0..1, DAY, 0).await, 1);
+}
+
 /// A lease lapses on time however the system's clock is set meanwhile.
 pub async fn check_clock_jumps(store: &impl Store, shift: impl Fn(i64)) {
     const YEAR: i64 = 365 * 24 * 3600 * 1000;

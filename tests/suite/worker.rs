@@ -165,3 +165,50 @@ async fn a_small_cache_remembers_the_newest_keys_and_evicts_no_event() {
         assert_eq!(rig.send(number).await, "200 duplicate", "{number}");
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_never_waits_or_panics_when_dropped_still_times_out() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    let tune = |layer: hooklatch::InboxLayer| {
+        layer.handler_timeout(SECOND / 20).max_attempts(2).backoff(Duration::ZERO, Duration::ZERO)
+    };
+    let rig = Rig::on(MemoryStore::new(), tune, async |event| {
+        let (_bomb, lock) = ((event.id() == Some("1")).then(|| Bomb), tokio::sync::Mutex::new(()));
+        loop {
+            drop(lock.lock().await);
+        }
+    });
+    rig.send(1).await;
+    rig.send(2).await;
+    let stats = tokio::time::timeout(60 * SECOND, idle(&rig.inbox)).await.unwrap();
+    assert_eq!((stats.dead, rig.runs.events().len()), (2, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn dead_letter_callbacks_are_bounded_and_survive_a_lost_reply() {
+    let (store, calls) = (Flaky::new(MemoryStore::new()), tokio::sync::watch::Sender::new(0));
+    let ((inbox, worker), counter) = (Inbox::new(store.clone()), calls.clone());
+    let refuse = Runs::default().route(async |_| (sleep(SECOND).await, StatusCode::BAD_REQUEST).1);
+    let app = Router::new()
+        .route(PATH, refuse)
+        .route_layer(inbox.layer("fanvue", fanvue()).concurrency(2));
+    let hanging_callback = move |_| {
+        counter.send_modify(|calls| *calls += 1);
+        std::future::pending()
+    };
+    worker.on_dead_letter(hanging_callback).spawn(app.clone());
+    for number in 0..6 {
+        call(&app, delivery(number)).await;
+    }
+    store.set(Fault::LoseClaims);
+    sleep(20 * SECOND).await;
+    assert_eq!(*calls.borrow(), 2);
+    store.set(Fault::None);
+    sleep(100 * SECOND).await;
+    assert_eq!(*calls.borrow(), 6);
+}

@@ -3,6 +3,7 @@
 
 mod call;
 mod committer;
+mod dead_letter;
 mod queue;
 mod run;
 mod shutdown;
@@ -24,6 +25,7 @@ use self::committer::Committer;
 pub(crate) use self::queue::Queue;
 pub use self::shutdown::{ShutdownError, WorkerHandle};
 pub(crate) use self::slots::Slots;
+use crate::endpoint::Endpoint;
 use crate::{Inbox, Record};
 
 /// How often the gauges that mirror the store are refreshed.
@@ -84,7 +86,8 @@ impl Worker {
 
     /// Calls `callback` once this worker has stored an event as a dead letter.
     ///
-    /// A crash can come between the two, so base alerts on the `hooklatch_stored_dead_letters` gauge.
+    /// It takes the place of one handler while it runs, for 30 s at most. A crash can skip it, so base
+    /// alerts on the `hooklatch_stored_dead_letters` gauge.
     pub fn on_dead_letter<F>(
         mut self,
         callback: impl Fn(Record) -> F + Send + Sync + 'static,
@@ -148,6 +151,16 @@ impl Worker {
                 .extend(partitions.map(|partition| tokio::spawn(watch(inbox.clone(), partition))));
         }
         WorkerHandle { committers: committers.collect(), helpers, inbox, drain_timeout }
+    }
+}
+
+impl Context {
+    fn give_back(&self, endpoint: &Endpoint, slots: usize) {
+        if slots > 0 {
+            endpoint.slots.give_back(slots, |partition| {
+                self.worker.inbox.0.queues[partition].bell.notify_one()
+            });
+        }
     }
 }
 

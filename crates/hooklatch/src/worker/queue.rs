@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
-use crate::Record;
+use super::dead_letter::DeadLetter;
 use crate::store::{Admission, NewEvent, Update};
 
 /// The most that one commit accepts, which keeps a commit well inside its deadline.
@@ -49,7 +49,7 @@ pub(super) struct Waiter {
 pub(super) struct RunResult {
     pub(super) endpoint: usize,
     pub(super) update: Update,
-    pub(super) dead_letter: Option<Box<Record>>,
+    pub(super) dead_letter: Option<Box<DeadLetter>>,
 }
 
 impl Queue {

@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use super::call::Failure;
+use super::dead_letter::DeadLetter;
 use super::queue::RunResult;
 use super::{Call, Context, Queue};
 use crate::endpoint::{Endpoint, Settings};
@@ -43,11 +45,15 @@ pub(super) struct Run {
     lease: Lease,
     /// Until the attempt ends, this gives the event back.
     update: Update,
-    dead_letter: Option<Box<Record>>,
+    dead_letter: Option<Box<DeadLetter>>,
     is_the_suspect: bool,
 }
 
 impl Lease {
+    pub(super) fn of(row: &Row, token: u64) -> Self {
+        Self { key: row.key, token, attempts: row.attempts, lapses: row.lapses }
+    }
+
     pub(super) fn update(self, state: State, delay: Duration, reason: Option<String>) -> Update {
         let Self { key, token, attempts, lapses } = self;
         Update {
@@ -160,14 +166,23 @@ impl Run {
             head,
             payload.body.clone(),
         );
-        let routing =
-            AssertUnwindSafe(async { (self.context.router)(request).await }).catch_unwind();
-        let ended = tokio::select! {
-            biased;
-            routed = routing => routed.map_err(panicked),
-            // Boxed on first use: the timers are most of the task, and a quick handler needs none.
-            failure = async { Box::pin(self.cut_off(settings.handler_timeout, leased_until)).await } => Err(failure),
+        // Boxed on first use: the timers are most of the task, and a quick handler needs none. They are
+        // polled after the handler, which may have used up the task's budget.
+        let cut_off = async {
+            Box::pin(unconstrained(self.cut_off(settings.handler_timeout, leased_until))).await
         };
+        // A handler can also panic as it is dropped, so that happens in here too.
+        let race = async {
+            tokio::select! {
+                biased;
+                status = (self.context.router)(request) => Ok(status),
+                failure = cut_off => Err(failure),
+            }
+        };
+        let ended = AssertUnwindSafe(race)
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|panic| Err(panicked(panic)));
         // A handler that has finished counts, even if middleware on the way out then failed.
         call.report().unwrap_or_else(|| {
             let answer = ended?.map_or_else(|| "an error".to_owned(), |status| status.to_string());
@@ -211,7 +226,12 @@ impl Run {
         let reason = Some(failure.reason());
         self.update = self.lease.update(State::Dead, Duration::ZERO, reason.clone());
         let row = Row { key, state: State::Dead, due: 0, attempts, lapses, reason, payload };
-        self.dead_letter = Some(Box::new(Record::new(self.endpoint.name.clone(), row)));
+        let (context, endpoint) = (self.context.clone(), self.endpoint.clone());
+        self.dead_letter = Some(Box::new(DeadLetter {
+            context,
+            record: Record::new(endpoint.name.clone(), row),
+            endpoint,
+        }));
     }
 
     fn queue(&self) -> &Queue {
@@ -222,7 +242,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         let (update, dead_letter) = (self.update.clone(), self.dead_letter.take());
-        self.context.give_back(&self.endpoint, 1);
+        self.context.give_back(&self.endpoint, dead_letter.is_none().into());
         self.queue().report(RunResult { endpoint: self.endpoint.index, update, dead_letter });
         if self.is_the_suspect {
             self.context.has_suspect.store(false, Ordering::Release);

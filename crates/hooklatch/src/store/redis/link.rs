@@ -1,9 +1,12 @@
 //! One partition's connection to its primary, and what makes a write on it safe to ack.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Cmd, Pipeline, RedisError, Value};
+use tokio::task::JoinHandle;
 
 use super::keys::Keys;
 use super::safety::Info;
@@ -23,6 +26,8 @@ pub(super) struct Link {
     replicas: usize,
     can_wait: bool,
     can_see_info: bool,
+    /// When the sentinels were last asked in the background, and for their answer.
+    inquiry: Option<(Instant, JoinHandle<Option<Address>>)>,
 }
 
 impl Link {
@@ -46,6 +51,7 @@ impl Link {
             replicas,
             can_wait: acks.is_some(),
             can_see_info: info.is_some(),
+            inquiry: None,
         };
         link.check_still_primary(topology, keys).await?;
         link.send(&scripts::load()).await?;
@@ -62,7 +68,7 @@ impl Link {
 
     pub(super) async fn run(
         &mut self,
-        topology: &Topology,
+        topology: &Arc<Topology>,
         keys: &Keys,
         job: Job<'_>,
     ) -> Result<Value, Error> {
@@ -99,10 +105,13 @@ impl Link {
     /// one round trip.
     async fn write(
         &mut self,
-        topology: &Topology,
+        topology: &Arc<Topology>,
         keys: &Keys,
         script: Cmd,
     ) -> Result<Value, Error> {
+        if self.replicas == 0 && topology.has_sentinels() {
+            self.inquire(topology, keys)?;
+        }
         let mut pipeline = redis::pipe();
         pipeline.add_command(script);
         let mut result = None;
@@ -146,6 +155,24 @@ impl Link {
     async fn check_still_primary(&self, topology: &Topology, keys: &Keys) -> Result<(), Error> {
         let is_primary = topology.locate(keys.slot).await? == self.address;
         if is_primary { Ok(()) } else { Err(Error::Down("the primary has changed".into())) }
+    }
+
+    /// With no replica, nothing on this connection would show a failover. So the sentinels are asked
+    /// each second, in the background, because one that hangs must not hold up acks.
+    fn inquire(&mut self, topology: &Arc<Topology>, keys: &Keys) -> Result<(), Error> {
+        let is_over = |(asked, answer): &mut (Instant, JoinHandle<_>)| {
+            answer.is_finished() && asked.elapsed().as_secs() >= 1
+        };
+        let primary =
+            self.inquiry.take_if(is_over).and_then(|(_, answer)| answer.now_or_never()?.ok()?);
+        if primary.is_some_and(|primary| primary != self.address) {
+            return Err(Error::Down("the primary has changed".into()));
+        }
+        self.inquiry.get_or_insert_with(|| {
+            let (topology, slot) = (topology.clone(), keys.slot);
+            (Instant::now(), tokio::spawn(async move { topology.locate(slot).await.ok() }))
+        });
+        Ok(())
     }
 
     /// The replies, or the first error among them.

@@ -44,7 +44,7 @@ const WATCH_TIME: Duration = Duration::from_secs(3);
 pub struct RedisStore(Arc<Shared>);
 
 struct Shared {
-    topology: Topology,
+    topology: Arc<Topology>,
     namespace: String,
     partitions: Vec<Partition>,
 }
@@ -90,7 +90,7 @@ impl RedisStore {
         if namespace.is_empty() {
             return Err(StoreError::Config("the Redis namespace is empty".into()));
         }
-        let topology = Topology::new(url::parse(url)?)?;
+        let topology = Arc::new(Topology::new(url::parse(url)?)?);
         let partitions = Keys::for_partitions(namespace, topology.is_cluster());
         let partitions = partitions
             .map(|keys| Partition { keys, link: None.into(), watcher: None.into() })
@@ -120,7 +120,7 @@ impl RedisStore {
         Ok(Self(Arc::new(shared)))
     }
 
-    /// Runs `job` on the partition's primary. Every job is safe to repeat.
+    /// Runs `job` on the partition's primary.
     async fn with<T>(
         &self,
         partition: usize,
@@ -133,7 +133,7 @@ impl RedisStore {
         if let Some(mut link) = slot.take() {
             match link.run(topology, keys, job).await {
                 // The server may only have restarted, or handed over, since the last call.
-                Err(error) if error.is_stale_link() => {}
+                Err(error) if error.allows_repeat(job) => {}
                 reply => {
                     let reply = reply.map_err(|error| error.at(topology))?;
                     *slot = Some(link);
@@ -299,9 +299,11 @@ impl Error {
         }
     }
 
-    fn is_stale_link(&self) -> bool {
+    /// A commit that may have run is left to the caller, who must learn that its claim is in doubt.
+    fn allows_repeat(&self, job: Job<'_>) -> bool {
+        let has_effects = matches!(job, Job::Commit(batch) if !batch.work.is_empty());
         matches!(self.code(), Some("MOVED" | "NOSCRIPT" | "READONLY"))
-            || matches!(self, Self::Redis(error) if error.is_connection_dropped())
+            || matches!(self, Self::Redis(error) if error.is_connection_dropped() && !has_effects)
     }
 
     fn at(self, topology: &Topology) -> StoreError {

@@ -56,6 +56,10 @@ impl Topology {
         self.target.mode == Mode::Cluster
     }
 
+    pub(super) fn has_sentinels(&self) -> bool {
+        matches!(self.target.mode, Mode::Sentinel(_))
+    }
+
     /// Asks everyone who may know, since any single one can be behind.
     pub(super) async fn locate(&self, slot: u16) -> Result<Address, Error> {
         if self.target.mode == Mode::Single {

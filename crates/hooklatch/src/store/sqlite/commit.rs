@@ -30,11 +30,11 @@ impl Database {
         if batch.work.is_empty() && !has_room {
             return Err(Error::NoRoom);
         }
-        let receipts = match self.transact(batch, clock, has_room) {
+        let receipts = match self.transact(batch, clock, has_room, true) {
             // Something else filled the disk. The log's own space can be used again.
             Err(error) if error.code() == Some(ErrorCode::DiskFull) && !batch.work.is_empty() => {
                 self.checkpoint("RESTART");
-                self.transact(batch, clock, false)
+                self.transact(batch, clock, false, false)
             }
             receipts => receipts,
         };
@@ -47,6 +47,7 @@ impl Database {
         batch: &Batch,
         clock: &dyn Fn() -> SystemTime,
         has_room: bool,
+        may_merge: bool,
     ) -> Result<Vec<Receipt>, Error> {
         let changes_before = self.connection.total_changes();
         let transaction =
@@ -72,8 +73,8 @@ impl Database {
             receipts.push(commit.apply(work, has_room)?);
         }
         keys.log(&transaction, &meta)?;
-        // Merging can grow the file, and a full disk has only the reserve left.
-        if has_room {
+        // It may draw on the reserve, since its sweep is what frees a store that is full of keys.
+        if may_merge {
             keys.merge(&transaction, &mut meta)?;
         }
 

@@ -42,6 +42,10 @@ pub(super) struct Keys {
 impl Keys {
     /// Takes in what other processes have done since this one last looked.
     pub(super) fn catch_up(&mut self, connection: &Connection, meta: &Meta) -> Result<()> {
+        // A backup has been restored into the open file.
+        if meta.next_event < self.next_event || meta.step < self.step {
+            *self = Self::default();
+        }
         self.recent.resize_with(BUCKETS as usize, HashMap::default);
         for step in self.step.max(meta.step - BUCKETS)..meta.step {
             self.recent[step.rem_euclid(BUCKETS) as usize] = HashMap::default();
