@@ -18,6 +18,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let worker = worker.spawn(webhooks.clone());
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+    println!("listening on http://{}", listener.local_addr()?);
     let ctrl_c = async { _ = tokio::signal::ctrl_c().await };
     axum::serve(listener, webhooks).with_graceful_shutdown(ctrl_c).await?;
     Ok(worker.shutdown().await?)

@@ -108,7 +108,10 @@ async fn open_inbox() -> Result<(Inbox, Worker)> {
     let namespace = setting("NAMESPACE")?.unwrap_or("receiver".into());
     Ok(match store.trim() {
         "memory" => Inbox::new(MemoryStore::new()),
-        store if let Some(path) = store.strip_prefix("sqlite:") => {
+        store
+            if let Some(path) =
+                store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")) =>
+        {
             Inbox::new(SqliteStore::open(path).await?)
         }
         url if url.contains("://") => Inbox::new(RedisStore::connect(url, &namespace).await?),

@@ -40,11 +40,14 @@ async fn repair_a_dead_letter(store: &str) {
     };
 
     let hostile = json!({"id": HOSTILE, "type": HOSTILE}).to_string() + "\r\n";
-    assert_eq!(hooklatch(&format!("send fanvue {url} --id ada"), SECRET, "").await.code, 0);
+    assert_eq!(
+        hooklatch(&format!("send fanvue {url} --id ada --type creator.tip"), SECRET, "").await.code,
+        0
+    );
     assert_eq!(hooklatch(&format!("send fanvue {url} --body -"), SECRET, &*hostile).await.code, 0);
     assert_eq!(idle(&inbox).await.dead, 2);
 
-    let first = run("events list --json --limit 1 --type creator.*", "").await.json();
+    let first = run("events list --json --limit 1 --type creator.tip", "").await.json();
     let (key, reason) =
         (first["events"][0]["key"].as_str().unwrap(), &first["events"][0]["reason"]);
     assert_eq!(reason, "the handler answered 422 Unprocessable Entity: no such user ada");

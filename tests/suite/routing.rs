@@ -112,18 +112,24 @@ async fn a_body_over_the_extractors_limit_is_handled() {
 #[tokio::test(start_paused = true)]
 async fn a_request_that_misses_its_layer_is_never_done() {
     type Wrong = fn(&Inbox) -> Router;
-    let wrong_routers: [Wrong; 5] = [
-        |_| Router::new(),
-        |_| Router::new().fallback(async || "fine"),
-        |inbox| Router::new().fallback(async || "fine").layer(inbox.layer("fanvue", fanvue())),
-        |inbox| {
-            Router::new()
-                .route(PATH, post(async || "fine"))
-                .route_layer(inbox.layer("another", fanvue()))
-        },
-        |_| Router::new().route(PATH, post(async || StatusCode::UNAUTHORIZED)),
+    // With the attempts that it gets: a 2xx may have run the handler, and is not retried.
+    let wrong_routers: [(Wrong, u32); 7] = [
+        (|_| Router::new(), 2),
+        (|_| Router::new().fallback(async || "fine"), 1),
+        (|_| Router::new().route(PATH, post(async || "fine")), 1),
+        (|_| Router::new().route(PATH, post(async |_: Event| "fine")), 2),
+        (|inbox| Router::new().fallback(async || "fine").layer(inbox.layer("fanvue", fanvue())), 2),
+        (
+            |inbox| {
+                Router::new()
+                    .route(PATH, post(async || "fine"))
+                    .route_layer(inbox.layer("another", fanvue()))
+            },
+            2,
+        ),
+        (|_| Router::new().route(PATH, post(async || StatusCode::UNAUTHORIZED)), 2),
     ];
-    for wrong in wrong_routers {
+    for (wrong, attempts) in wrong_routers {
         take_log();
         let (inbox, worker) = Inbox::new(MemoryStore::new());
         let app = Router::new()
@@ -138,7 +144,7 @@ async fn a_request_that_misses_its_layer_is_never_done() {
                 stats.dead,
                 listed(&inbox, hooklatch::State::Dead).await[0].event.attempt()
             ),
-            (0, 1, 2)
+            (0, 1, attempts)
         );
         let log = take_log();
         assert!(

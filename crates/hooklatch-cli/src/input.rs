@@ -23,11 +23,13 @@ pub struct Sender {
 }
 
 fn provider_parser() -> impl TypedValueParser<Value = Provider> {
-    PossibleValuesParser::new(Provider::built_in().iter().map(Provider::name)).try_map(|name| {
-        Provider::built_in()
+    let names = Provider::built_in().into_iter().map(|provider| provider.name()).chain(["svix"]);
+    // Svix is the one name that is not a provider's own.
+    PossibleValuesParser::new(names).map(|name| {
+        let found = Provider::built_in()
             .into_iter()
-            .find(|provider| name.eq_ignore_ascii_case(provider.name()))
-            .ok_or("unknown sender")
+            .find(|provider| name.eq_ignore_ascii_case(provider.name()));
+        found.unwrap_or_else(Provider::standard)
     })
 }
 
@@ -77,5 +79,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     } else {
         std::fs::read(path)
     };
-    read.map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))
+    read.map_err(|error| {
+        Failure::Usage(format!("cannot read the file {}: {error}", path.display()))
+    })
 }

@@ -19,7 +19,7 @@ use crate::output::Output;
 #[command(name = "hooklatch", version, after_help = AFTER_HELP)]
 struct Cli {
     /// Print JSON, for scripts
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     json: bool,
     #[command(subcommand)]
     command: Command,

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use hooklatch_testkit::{Answer, Message};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 use crate::input::{self, Sender};
@@ -31,8 +31,8 @@ pub struct Args {
     /// The event's id: the sample's, or the id header's
     #[arg(long)]
     id: Option<String>,
-    /// The event's type, for senders that put it in a header
-    #[arg(long = "type", value_name = "TYPE", requires = "body")]
+    /// The event's type: the sample's, or the type header's
+    #[arg(long = "type", value_name = "TYPE")]
     event_type: Option<String>,
     /// Send the same event this many times at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -49,7 +49,12 @@ impl Args {
         };
         let (id, event_type) =
             (self.id.unwrap_or(message.id), self.event_type.unwrap_or(message.event_type));
-        let message = Message { id, event_type, body: message.body };
+        let body = if self.body.is_some() {
+            message.body
+        } else {
+            retype(&message.body, &event_type).into()
+        };
+        let message = Message { id, event_type, body };
 
         let send = async |_| {
             let started = Instant::now();
@@ -57,11 +62,17 @@ impl Args {
         };
         let mut answers =
             std::pin::pin!(stream::iter(0..self.copies).map(send).buffer_unordered(AT_ONCE));
-        let mut failed = 0;
+        let (mut failed, mut hint) = (0, "");
         while let Some((answer, millis)) = answers.next().await {
             failed += u32::from(!answer.is_success());
             match answer {
                 Answer::Response(status, body) => {
+                    // Each of hooklatch's refusals is one word with an underscore.
+                    if matches!(status.as_u16(), 401 | 403)
+                        && (!body.contains('_') || body.contains(' '))
+                    {
+                        hint = "That answer is not hooklatch's. Is auth middleware in front of the route?";
+                    }
                     let json = json!({"id": message.id, "status": status.as_u16(), "body": body, "millis": millis});
                     output.print(json, || {
                         format!("{status}  {}  ({millis:.1} ms)", escape(body.trim()))
@@ -74,10 +85,16 @@ impl Args {
                 }
             }
         }
-        if failed == 0 {
-            Ok(())
-        } else {
-            Err(Failure::No(format!("{failed} of {} got no 2xx", self.copies)))
-        }
+        if failed == 0 { Ok(()) } else { Err(Failure::No(hint.into())) }
     }
+}
+
+/// A sample's body with another type. Slack's is inside `event`, and some senders have none.
+fn retype(sample: &[u8], event_type: &str) -> String {
+    let mut json: Value = serde_json::from_slice(sample).unwrap_or_default();
+    let place = if json["event"].is_object() { "/event/type" } else { "/type" };
+    if let Some(found) = json.pointer_mut(place) {
+        *found = event_type.into();
+    }
+    json.to_string()
 }

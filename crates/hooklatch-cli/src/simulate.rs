@@ -126,7 +126,7 @@ fn print(output: Output, report: Report, sender: &Simulator) -> Result {
         let endpoint =
             ["endpoint".into(), if is_enabled { "enabled" } else { "SWITCHED OFF" }.into()];
         let answers =
-            answers.iter().map(|(answer, count)| ["answers".into(), format!("{count} × {answer}")]);
+            answers.iter().map(|(answer, count)| [format!("answer {answer}"), count.to_string()]);
         table(rows.chain([endpoint]).chain(answers))
     })?;
     if lost == 0 && is_enabled { Ok(()) } else { Err(Failure::No(String::new())) }

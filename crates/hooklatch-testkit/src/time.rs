@@ -11,6 +11,7 @@ const PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Waits until every stored event is done or dead, and returns the counts over all endpoints.
 ///
 /// A failing handler is retried for about a day, so pause tokio's clock or lower `max_attempts`.
+/// If `dead` is not what you expected, [`Inbox::list`] has the reasons.
 ///
 /// # Panics
 ///
@@ -22,7 +23,9 @@ pub async fn idle(inbox: &Inbox) -> Stats {
     let Ok(idle) = timeout(PATIENCE, inbox.idle()).await else {
         let waiting =
             inbox.list(&Filter { state: State::Waiting, limit: 3, ..Filter::default() }).await;
-        panic!("the inbox did not become idle. Is there a worker for these events? {waiting:?}");
+        panic!(
+            "the inbox did not become idle. These events need a worker, and a SQLite store needs `tokio_clock` while time is paused: {waiting:?}"
+        );
     };
     idle.expect("the store failed");
     let all = inbox.stats().await.expect("the store failed");

@@ -8,7 +8,7 @@ use crate::endpoint::Endpoint;
 use crate::layer::Uploads;
 use crate::store::{self, Admission, NewEvent, Store};
 use crate::worker::{Phase, Queue};
-use crate::{Health, InboxLayer, Rejection, Secrets, StoreError, Worker};
+use crate::{Health, InboxLayer, IntoSecrets, Rejection, StoreError, Worker};
 
 /// How many bytes of verified events may wait for the store. Beyond it, senders get a 503.
 const QUEUE_BYTES: usize = 96 << 20;
@@ -63,13 +63,13 @@ impl Inbox {
     }
 
     /// A layer for the routes of one sender. `secrets` is a [`Verifier`](crate::Verifier), or
-    /// [`Secrets::per_tenant`].
+    /// [`Secrets::per_tenant`](crate::Secrets::per_tenant).
     ///
     /// `endpoint` names it in keys, the store, metrics and the command line. Keep the name
     /// stable: under a new one, stored events wait and old keys are not recognised. Layers that
     /// are given the same name share their limits.
-    pub fn layer(&self, endpoint: &str, secrets: impl Into<Secrets>) -> InboxLayer {
-        let secrets = secrets.into();
+    pub fn layer(&self, endpoint: &str, secrets: impl IntoSecrets) -> InboxLayer {
+        let secrets = secrets.into_secrets();
         let mut endpoints = self.0.endpoints.write();
         let index =
             endpoints.iter().position(|known| *known.name == *endpoint).unwrap_or(endpoints.len());

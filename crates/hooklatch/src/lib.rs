@@ -52,7 +52,8 @@ pub use admin::{Cursor, Filter, Page, ParseCursorError, Record};
 pub use event::Event;
 pub use inbox::{Inbox, NotReady};
 pub use layer::{
-    InboxLayer, InboxService, Rejection, RequestHead, Secrets, Tenant, VerifyLayer, VerifyService,
+    InboxLayer, InboxService, IntoSecrets, Rejection, RequestHead, Secrets, Tenant, VerifyLayer,
+    VerifyService,
 };
 pub use monitor::Health;
 #[cfg(feature = "memory")]
@@ -62,6 +63,6 @@ pub use store::redis::RedisStore;
 #[cfg(feature = "sqlite")]
 pub use store::sqlite::SqliteStore;
 pub use store::{State, Stats, StoreError};
-pub use worker::{ShutdownError, Worker, WorkerHandle};
+pub use worker::{Routes, ShutdownError, Worker, WorkerHandle};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

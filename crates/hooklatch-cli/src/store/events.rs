@@ -12,7 +12,8 @@ use crate::output::{self, Output};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  hooklatch events list --store sqlite:webhooks.db
+  export STORE=sqlite:webhooks.db
+  hooklatch events list
   hooklatch events show 5f0c9b0e3a6d4c1f8e2b7a9d0c3e6f14
   hooklatch events replay --all --endpoint fanvue --type 'creator.payment.*'
   hooklatch events purge 5f0c9b0e3a6d4c1f8e2b7a9d0c3e6f14 --yes")]
@@ -85,7 +86,7 @@ struct Narrowing {
 #[derive(clap::Args)]
 struct Selection {
     /// The keys of the dead letters, from `events list`
-    #[arg(value_name = "KEY", required_unless_present = "all", conflicts_with_all = ["all", "endpoint", "event_type"])]
+    #[arg(value_name = "KEY", conflicts_with_all = ["all", "endpoint", "event_type"])]
     keys: Vec<Key>,
     /// Every dead letter that fits --endpoint and --type
     #[arg(long)]
@@ -140,19 +141,20 @@ impl Args {
             Action::Replay { selection, path } => {
                 let count = inbox.replay(&selection.resolve(&inbox).await?, path).await?;
                 output.print(json!({"replayed": count}), || {
-                    format!("Replayed {count} dead letter(s).")
+                    format!("Replayed {}.", dead_letters(count))
                 })
             }
             Action::Purge { selection, yes } => {
                 let keys = selection.resolve(&inbox).await?;
                 if !yes && !keys.is_empty() {
                     confirm(&format!(
-                        "Delete {} dead letter(s) for good? The sender will not resend them.",
-                        keys.len()
+                        "Delete {} for good? The sender does not resend.",
+                        dead_letters(keys.len())
                     ))?;
                 }
                 let count = inbox.purge(&keys).await?;
-                output.print(json!({"purged": count}), || format!("Purged {count} dead letter(s)."))
+                output
+                    .print(json!({"purged": count}), || format!("Purged {}.", dead_letters(count)))
             }
         }
     }
@@ -181,6 +183,9 @@ impl Narrowing {
 impl Selection {
     /// All keys are gathered before any is changed, or a replayed event could die again and be listed anew.
     async fn resolve(mut self, inbox: &Inbox) -> Result<Vec<Key>> {
+        if self.keys.is_empty() && !self.all {
+            return Err(Failure::Usage("give the keys from `events list`, or --all".into()));
+        }
         for key in &self.keys {
             match inbox.show(*key).await?.map(|record| record.state) {
                 Some(State::Dead) => {}
@@ -204,6 +209,10 @@ impl Selection {
         }
         Ok(self.keys)
     }
+}
+
+fn dead_letters(count: usize) -> String {
+    format!("{count} dead letter{}", if count == 1 { "" } else { "s" })
 }
 
 fn confirm(question: &str) -> Result {

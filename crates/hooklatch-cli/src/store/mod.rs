@@ -4,42 +4,51 @@ pub mod events;
 pub mod stats;
 mod view;
 
-use hooklatch::{Inbox, RedisStore, SqliteStore};
+use hooklatch::{Inbox, RedisStore, SqliteStore, StoreError};
 
 use crate::failure::{Failure, Result};
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Store")]
 struct Location {
     /// sqlite:PATH or a Redis URL. Put a URL that has a password in STORE
-    #[arg(
-        long,
-        global = true,
-        env = "STORE",
-        hide_env_values = true,
-        default_value = "sqlite:webhooks.db"
-    )]
-    store: String,
-    /// The service's Redis namespace
+    #[arg(long, global = true, env = "STORE", hide_env_values = true)]
+    store: Option<String>,
+    /// The namespace that the service gives to RedisStore::connect
     #[arg(long, global = true, env = "NAMESPACE", default_value = "receiver")]
     namespace: String,
 }
 
 impl Location {
     /// Opens a store that exists. No worker is started, so nothing is claimed.
+    ///
+    /// There is no default: an empty answer from the wrong store would look like good news.
     async fn open(&self) -> Result<Inbox> {
-        let (inbox, _) = match self.store.trim() {
+        let (inbox, _) = match self.store.as_deref().unwrap_or_default().trim() {
             "memory" => {
                 return Err(Failure::Usage(
                     "a memory store can be seen only from inside its process".into(),
                 ));
             }
-            store if let Some(path) = store.strip_prefix("sqlite:") => {
+            store
+                if let Some(path) =
+                    store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")) =>
+            {
                 Inbox::new(SqliteStore::open_existing(path).await?)
             }
-            url if url.contains("://") => {
-                Inbox::new(RedisStore::connect_existing(url, &self.namespace).await?)
+            url if url.contains("://") => match RedisStore::connect_existing(url, &self.namespace)
+                .await
+            {
+                Err(error @ StoreError::NotFound(_)) => {
+                    return Err(Failure::Usage(format!("{error}: pass the service's --namespace")));
+                }
+                store => Inbox::new(store?),
+            },
+            _ => {
+                return Err(Failure::Usage(
+                    "set --store, or STORE, to sqlite:PATH or a Redis URL".into(),
+                ));
             }
-            _ => return Err(Failure::Usage("--store must be sqlite:PATH or a Redis URL".into())),
         };
         Ok(inbox)
     }

@@ -14,7 +14,11 @@ pub fn page(output: Output, state: State, records: &[Record], next: Option<Curso
     let json = json!({"events": records.iter().map(summary).collect::<Value>(), "next": next.map(|next| next.to_string())});
     output.print(json, || {
         if records.is_empty() {
-            return format!("No {state} events.");
+            return if state == State::Dead {
+                "No dead letters.".into()
+            } else {
+                format!("No {state} events.")
+            };
         }
         let header =
             ["KEY", "ENDPOINT", "ID", "TYPE", "RECEIVED", "ATTEMPTS", "REASON"].map(String::from);

@@ -125,7 +125,7 @@ impl Cause {
             let side = if signed_at < now { "old" } else { "in the future" };
             let message = format!(
                 "The signature matches, but its timestamp is {skew} {side}, and {TOLERANCE} s are allowed. That is \
-                 clock skew, or an old capture: pass the time that it arrived with --at."
+                 clock skew, unless it arrived at another time than --at says (by default, now)."
             );
             Some(Self::new("clock_skew", message))
         }

@@ -11,7 +11,7 @@ mod verify;
 pub(crate) use self::answer::Outcome;
 pub use self::answer::Rejection;
 pub use self::inbox::{InboxLayer, InboxService};
-pub use self::secrets::{RequestHead, Secrets, Tenant};
+pub use self::secrets::{IntoSecrets, RequestHead, Secrets, Tenant};
 pub(crate) use self::uploads::Uploads;
 pub use self::verify::{VerifyLayer, VerifyService};
 

@@ -14,6 +14,16 @@ use crate::{BoxError, Provider, Verifier};
 #[derive(Clone)]
 pub struct Secrets(pub(super) Source);
 
+/// A [`Verifier`], or [`Secrets`].
+#[diagnostic::on_unimplemented(
+    message = "a layer needs a provider with its secret, and `{Self}` is not one",
+    note = "write `Provider::fanvue().secret(secret)?`, or use `Secrets::per_tenant`"
+)]
+pub trait IntoSecrets {
+    /// Converts it.
+    fn into_secrets(self) -> Secrets;
+}
+
 #[derive(Clone)]
 pub(super) enum Source {
     Fixed(Verifier),
@@ -75,9 +85,15 @@ impl Secrets {
     }
 }
 
-impl From<Verifier> for Secrets {
-    fn from(verifier: Verifier) -> Self {
-        Self(Source::Fixed(verifier))
+impl IntoSecrets for Verifier {
+    fn into_secrets(self) -> Secrets {
+        Secrets(Source::Fixed(self))
+    }
+}
+
+impl IntoSecrets for Secrets {
+    fn into_secrets(self) -> Secrets {
+        self
     }
 }
 

@@ -14,8 +14,8 @@ use tracing::Instrument;
 
 use super::gate::{Authentic, Gate};
 use super::{Outcome, Uploads, route};
-use crate::Secrets;
 use crate::endpoint::Endpoint;
+use crate::{IntoSecrets, Secrets};
 
 /// Verifies deliveries and passes them on, for handlers that must answer the sender themselves.
 ///
@@ -51,8 +51,8 @@ pub struct VerifyService<S> {
 impl VerifyLayer {
     /// `endpoint` names it in keys, logs and metrics. `secrets` is a [`Verifier`](crate::Verifier),
     /// or [`Secrets::per_tenant`].
-    pub fn new(endpoint: &str, secrets: impl Into<Secrets>) -> Self {
-        let secrets = secrets.into();
+    pub fn new(endpoint: &str, secrets: impl IntoSecrets) -> Self {
+        let secrets = secrets.into_secrets();
         let endpoint = Endpoint::new(endpoint, 0, secrets.provider().failure_limit());
         Self(Arc::new(Config { endpoint, secrets, uploads: Uploads::default() }))
     }

@@ -29,6 +29,8 @@ struct Exchange {
     endpoint: Arc<Endpoint>,
     routed: bool,
     body: Bytes,
+    /// Only the layer hands it on, so a handler that takes it cannot run without one.
+    event: Event,
     report: Mutex<Option<Result<(), Failure>>>,
 }
 
@@ -55,19 +57,16 @@ impl Call {
         *request.uri_mut() = head.uri;
         *request.headers_mut() = head.headers;
         request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-        let call = Self(Arc::new(Exchange {
+        let event = Event { endpoint: endpoint.name.clone(), key, attempt, facts: head.facts };
+        let exchange = Exchange {
             endpoint: endpoint.clone(),
             routed: head.routed,
             body,
+            event,
             report: None.into(),
-        }));
+        };
+        let call = Self(Arc::new(exchange));
         request.extensions_mut().insert(call.clone());
-        request.extensions_mut().insert(Event {
-            endpoint: endpoint.name.clone(),
-            key,
-            attempt,
-            facts: head.facts,
-        });
         (call, request)
     }
 
@@ -84,18 +83,24 @@ impl Call {
     pub(crate) async fn run<S, R>(
         self,
         handler: S,
-        request: Request<Full<Bytes>>,
+        mut request: Request<Full<Bytes>>,
     ) -> Response<Full<Bytes>>
     where
         S: Service<Request<Full<Bytes>>, Response = Response<R>, Error: Into<BoxError>>,
         R: Body,
     {
+        request.extensions_mut().insert(self.0.event.clone());
         let (status, report) = match handler.oneshot(request).await.map_err(Into::into) {
             Ok(response) if response.status().is_success() => (response.status(), Ok(())),
             Ok(response) => {
                 let status = response.status();
                 let is_final = !(status.is_server_error() || matches!(status.as_u16(), 408 | 429));
-                let failure = Failure::new(format!("the handler answered {status}"));
+                let hint = if matches!(status.as_u16(), 401 | 403) {
+                    " (stored requests carry no credentials)"
+                } else {
+                    ""
+                };
+                let failure = Failure::new(format!("the handler answered {status}{hint}"));
                 (
                     status,
                     Err(Failure {

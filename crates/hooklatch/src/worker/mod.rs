@@ -5,6 +5,7 @@ mod call;
 mod committer;
 mod dead_letter;
 mod queue;
+mod routes;
 mod run;
 mod shutdown;
 mod slots;
@@ -16,13 +17,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use http_body_util::Full;
-use tower::{Service, ServiceExt};
 
 pub(crate) use self::call::Call;
 use self::committer::Committer;
 pub(crate) use self::queue::Queue;
+pub use self::routes::Routes;
 pub use self::shutdown::{ShutdownError, WorkerHandle};
 pub(crate) use self::slots::Slots;
 use crate::endpoint::Endpoint;
@@ -107,19 +108,8 @@ impl Worker {
     /// # Panics
     ///
     /// Outside a tokio runtime.
-    pub fn spawn<S, B>(self, router: S) -> WorkerHandle
-    where
-        S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
-        S::Future: Send,
-    {
-        let status = |response: Result<Response<B>, S::Error>| {
-            response.ok().map(|response| response.status())
-        };
-        let call = move |request| {
-            let response = router.clone().oneshot(request);
-            async move { status(response.await) }.boxed()
-        };
-        self.start(Phase::Working, Box::new(call))
+    pub fn spawn(self, router: impl Routes) -> WorkerHandle {
+        self.start(Phase::Working, Box::new(move |request| router.status_of(request)))
     }
 
     /// Starts storing events for other processes to handle.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use http::StatusCode;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
@@ -135,7 +136,7 @@ impl Run {
             }
             Err(failure) => {
                 let delay = settings.backoff(attempts);
-                tracing::warn!(retry_in = ?delay, "{}", failure.summary);
+                tracing::warn!(retry_in = ?delay, "{}. `hooklatch events show {key}` has more", failure.summary);
                 meters.retries.increment(1);
                 self.update = Lease { lapses: 0, ..self.lease }.update(
                     State::Waiting,
@@ -184,18 +185,23 @@ impl Run {
             .await
             .unwrap_or_else(|panic| Err(panicked(panic)));
         // A handler that has finished counts, even if middleware on the way out then failed.
-        call.report().unwrap_or_else(|| {
-            let answer = ended?.map_or_else(|| "an error".to_owned(), |status| status.to_string());
-            let summary = format!(
-                "the stored path {:?} did not reach the layer of {:?}, and the router answered {answer}. Give \
-                 `worker.spawn` the router that has this route under its full path, without auth middleware. If \
-                 the route was renamed, keep the old one until its events are done, or replay them with a new path",
-                uri.path(),
-                self.endpoint.name,
-            );
-            tracing::error!("{summary}");
-            Err(Failure::new("the request did not reach its handler").with_detail(&summary))
-        })
+        call.report().unwrap_or_else(|| Err(self.missed_layer(uri.path(), ended?)))
+    }
+
+    /// The router answered with `status`, and the layer never saw the request.
+    fn missed_layer(&self, path: &str, status: Option<StatusCode>) -> Failure {
+        const FIX: &str = "Give `worker.spawn` the router that has this route under its full path, with its \
+            hooklatch layer and without auth middleware. If the route was renamed, keep the old one until \
+            its events are done, or replay them with a new path";
+        let answer = status.map_or_else(|| "an error".to_owned(), |status| status.to_string());
+        let summary =
+            format!("the router answered {answer}, and {path:?} did not reach its hooklatch layer");
+        if self.endpoint.monitor.may_log("missed layer") {
+            tracing::error!("{summary}. {FIX}");
+        }
+        // A 2xx may be the handler's own, on a route without the layer. Each retry would run it again.
+        let is_final = status.is_some_and(|status| status.is_success());
+        Failure { is_final, ..Failure::new(summary).with_detail(FIX) }
     }
 
     /// Resolves when the handler must stop.
