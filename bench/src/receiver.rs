@@ -7,7 +7,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
-use hooklatch::{Inbox, Provider, RequestHead, Secrets, Tenant};
+use hooklatch::{Inbox, IntoSecrets, Provider, RequestHead, Secrets, Tenant};
 use hooklatch_tests::load::SECRET;
 use hooklatch_tests::storage;
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,7 @@ async fn hooklatch(spec: &Spec) -> Router {
             Ok(head.param("tenant").map(|id| Tenant::new(id, [SECRET])))
         })
     } else {
-        spec.provider().secret(SECRET).expect("the secret is valid").into()
+        spec.provider().secret(SECRET).expect("the secret is valid").into_secrets()
     };
     let work = spec.work;
     let handler = async move |body: Bytes| {

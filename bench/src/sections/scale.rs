@@ -16,8 +16,10 @@ const MILLION: usize = 1_000_000;
 pub async fn run(args: &Args) {
     super::header("Measure | Result");
     let stores = [("SQLite", Storage::Sqlite(None)), ("Redis", Storage::Redis)];
-    if "keys".contains(&args.only) {
+    if "SQLite keys".contains(&args.only) {
         sqlite_keys(args).await;
+    }
+    if "Redis keys".contains(&args.only) {
         redis_keys().await;
     }
     for (name, storage) in &stores {

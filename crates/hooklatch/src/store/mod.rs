@@ -24,7 +24,7 @@ use crate::Key;
 /// Where events are kept.
 ///
 /// A store has one clock of its own, which never runs backwards and times all leases, delays and
-/// retention. A key belongs to one endpoint. Any call may be cancelled.
+/// retention. A key is a uniform hash, and belongs to one endpoint. Any call may be cancelled.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Applies a batch atomically, and returns one receipt for each of its [`Work`]s.

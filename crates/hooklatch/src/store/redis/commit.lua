@@ -108,12 +108,15 @@ end
 
 -- Each accept is a key, its retention and its payload.
 local function accept(keys, counts, count, free, backlog_limit)
-  local members, from = {}, argument
+  local members, short, from = {}, {}, argument
   for n = 1, count do
     members[n] = ARGV[from + 3 * n - 2]
+    -- A mark is 14 bytes of the key, which Redis fits in 16 where all would take 32. Among a billion
+    -- marks, the chance that any two collide is 1 in 10^16.
+    short[n] = members[n]:sub(1, 14)
   end
   argument = from + 3 * count
-  local expiries, known = call_all('ZMSCORE', keys.marks, members), call_all('HMGET', keys.statuses, members)
+  local expiries, known = call_all('ZMSCORE', keys.marks, short), call_all('HMGET', keys.statuses, members)
   local room = backlog_limit - counts[WAITING] - counts[RUNNING]
   local status, due, by_due = struct.pack(STATUS, RUNNING, lease, 1, 0, now), leased_until, {}
   local admitted, seen, marks, payloads, statuses, running, waiting = {}, {}, {}, {}, {}, by_due, {}
@@ -133,7 +136,7 @@ local function accept(keys, counts, count, free, backlog_limit)
         expiry = text(now + retention)
       end
       at, listed, admitted[n], seen[key] = at + 2, listed + 2, code, true
-      marks[at - 1] = expiry; marks[at] = key
+      marks[at - 1] = expiry; marks[at] = short[n]
       payloads[at - 1] = key; payloads[at] = ARGV[from + 3 * n]
       statuses[at - 1] = key; statuses[at] = status
       by_due[listed - 1] = due; by_due[listed] = key
