@@ -17,7 +17,13 @@ pub async fn run(args: &Args) {
         ("20 KiB bodies", spec(), Traffic { bytes: 20 << 10, ..traffic }),
         ("1 MiB bodies", spec(), Traffic { bytes: 1 << 20, ..traffic }),
         ("1 connection", spec(), Traffic { connections: 1, ..traffic }),
-        ("1,000 connections", spec(), Traffic { connections: 1000, ..traffic }),
+        // A burst, because acks outrun 128 handlers here, and the memory store would fill.
+        ("1,000 connections", spec(), Traffic { connections: 1000, events: 60_000, ..traffic }),
+        (
+            "1,000 connections, concurrency 2,048",
+            Spec { concurrency: Some(2048), ..spec() },
+            Traffic { connections: 1000, ..traffic },
+        ),
         ("a storm of duplicates", spec(), Traffic { mix: Mix::Duplicates, ..traffic }),
         ("a flood of forgeries", spec(), Traffic { mix: Mix::Forged, ..traffic }),
         ("secrets for 1,000 tenants", Spec { has_tenants: true, ..spec() }, traffic),
