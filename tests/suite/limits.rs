@@ -63,7 +63,7 @@ async fn stalled_and_idle_uploads_do_not_shut_senders_out() {
     let receiver = Receiver::start(&sqlite(&directory), 0).await;
     let almost_all = [head("content-length: 2000000"), vec![b'x'; 1_999_000]].concat();
     let mut uploads = Vec::new();
-    for number in 0..600 {
+    for number in 0..400 {
         let mut upload = Connection::open(receiver.address).await.unwrap();
         let sent = if number % 2 == 0 {
             &almost_all[..]

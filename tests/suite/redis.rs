@@ -253,8 +253,8 @@ async fn down_hung_read_only_and_loading_get_a_503_and_recover() {
             "hung" => server.process.signal(Signal::STOP),
             "read-only" => server.run(&format!("REPLICAOF 127.0.0.1 {}", free_port())),
             _ => {
-                // 100 keys at 0.1 s each, so loading outlasts the request.
-                (0..100).for_each(|key| server.run(&format!("SET {key} {}", "x".repeat(2000))));
+                // 130 keys at 0.1 s each, so loading outlasts the request.
+                (0..130).for_each(|key| server.run(&format!("SET {key} {}", "x".repeat(2000))));
                 server.run("BGREWRITEAOF");
                 eventually("the file is rewritten", async || {
                     server.info("aof_rewrite_in_progress").filter(|busy| busy == "0")
