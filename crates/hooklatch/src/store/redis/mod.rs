@@ -4,6 +4,7 @@
 //! connection of its own. That is why the `redis` crate's cluster and Sentinel clients are not
 //! used: here one primary that hangs delays no other, and `WAIT` follows the write that it is for.
 
+mod error;
 mod keys;
 mod link;
 mod safety;
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use redis::Value;
 use redis::aio::MultiplexedConnection;
-use redis::{RedisError, Value};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use self::error::Error;
 use self::keys::Keys;
 use self::link::Link;
 use self::topology::Topology;
@@ -269,67 +271,5 @@ impl fmt::Debug for RedisStore {
             .field("at", &topology.to_string())
             .field("namespace", namespace)
             .finish()
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Redis(#[from] RedisError),
-    #[error("unexpected reply")]
-    Reply,
-    #[error("{0}")]
-    Down(String),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-impl From<redis::ParsingError> for Error {
-    /// Its message would quote the reply, which may hold a payload.
-    fn from(_: redis::ParsingError) -> Self {
-        Self::Reply
-    }
-}
-
-impl Error {
-    fn code(&self) -> Option<&str> {
-        match self {
-            Self::Redis(error) => error.code(),
-            _ => None,
-        }
-    }
-
-    /// A commit that may have run is left to the caller, who must learn that its claim is in doubt.
-    fn allows_repeat(&self, job: Job<'_>) -> bool {
-        let has_effects = matches!(job, Job::Commit(batch) if !batch.work.is_empty());
-        matches!(self.code(), Some("MOVED" | "NOSCRIPT" | "READONLY"))
-            || matches!(self, Self::Redis(error) if error.is_connection_dropped() && !has_effects)
-    }
-
-    fn at(self, topology: &Topology) -> StoreError {
-        let at = |fault: &dyn fmt::Display| format!("Redis at {topology}: {fault}");
-        match (&self, self.code()) {
-            (Self::Store(error), _) => error.clone(),
-            (Self::Redis(error), code)
-                if error.kind() == redis::ErrorKind::AuthenticationFailed
-                    || matches!(code, Some("NOAUTH" | "WRONGPASS")) =>
-            {
-                StoreError::Config(at(&"the user or password is wrong or missing"))
-            }
-            (Self::Redis(error), Some("FORMAT")) => StoreError::NewerFormat {
-                found: error.detail().and_then(|found| found.parse().ok()).unwrap_or(i64::MAX),
-            },
-            (_, Some("NOPERM" | "LAYOUT")) => StoreError::Config(at(&self)),
-            (_, Some("ASK" | "TRYAGAIN")) => {
-                StoreError::Unavailable(at(&"this partition's slot is being moved"))
-            }
-            // An unknown command is echoed with its arguments.
-            (Self::Redis(error), _)
-                if error.detail().is_some_and(|detail| detail.contains("with args")) =>
-            {
-                StoreError::Config(at(&"a command that hooklatch needs is unknown or disabled"))
-            }
-            _ => StoreError::Unavailable(at(&self)),
-        }
     }
 }
