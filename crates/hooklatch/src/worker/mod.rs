@@ -19,6 +19,7 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
 use http::{Request, StatusCode};
 use http_body_util::Full;
+use tokio::time::Instant;
 
 pub(crate) use self::call::Call;
 use self::committer::Committer;
@@ -60,6 +61,7 @@ struct Context {
     router: Callback<Request<Full<Bytes>>, Option<StatusCode>>,
     /// An event that may have killed a process is running.
     has_suspect: AtomicBool,
+    started: Instant,
 }
 
 impl Worker {
@@ -127,8 +129,12 @@ impl Worker {
         router: Callback<Request<Full<Bytes>>, Option<StatusCode>>,
     ) -> WorkerHandle {
         let (inbox, drain_timeout) = (self.inbox.clone(), self.drain_timeout);
-        let context =
-            Arc::new(Context { worker: self, router, has_suspect: AtomicBool::new(false) });
+        let context = Arc::new(Context {
+            worker: self,
+            router,
+            has_suspect: AtomicBool::new(false),
+            started: Instant::now(),
+        });
         *inbox.0.phase.lock() = phase;
 
         let partitions = 0..inbox.0.queues.len();

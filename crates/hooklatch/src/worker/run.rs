@@ -28,6 +28,9 @@ const SUSPECT_LAPSES: u32 = 3;
 const FATAL_LAPSES: u32 = 6;
 /// A suspect waits this long, for the others to be given back before it can take them down.
 const SUSPECT_PAUSE: Duration = Duration::from_millis(100);
+/// The others all come back at the start of the next round. Spread over time, one of them would
+/// often be on its way through a claim at the moment that the culprit strikes.
+const SUSPECT_ROUND_MILLIS: u64 = 500;
 
 /// The right to decide what becomes of one event.
 #[derive(Clone, Copy)]
@@ -115,7 +118,10 @@ impl Run {
         if lapses >= SUSPECT_LAPSES || (lapses > 0 && attempts == settings.max_attempts) {
             self.is_the_suspect = !self.context.has_suspect.swap(true, Ordering::AcqRel);
             if !self.is_the_suspect {
-                self.update = self.lease.release(Duration::from_millis(fastrand::u64(1000..2000)));
+                let into_round = (self.context.started.elapsed().as_millis()
+                    % u128::from(SUSPECT_ROUND_MILLIS)) as u64;
+                self.update =
+                    self.lease.release(Duration::from_millis(SUSPECT_ROUND_MILLIS - into_round));
                 return;
             }
             Box::pin(sleep(SUSPECT_PAUSE)).await;
