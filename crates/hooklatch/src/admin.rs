@@ -13,7 +13,7 @@ use http::{HeaderMap, Uri};
 
 use crate::head::{Facts, Head};
 use crate::layer::matches_pattern;
-use crate::store::{Batch, Change, Position, Row, Update, Work, in_time, partition_of};
+use crate::store::{Batch, Change, Position, Row, Update, Work, in_time};
 use crate::worker::Queue;
 use crate::{Event, Inbox, Key, State, Stats, StoreError, monitor};
 
@@ -237,14 +237,6 @@ impl Inbox {
             .filter(|stats| stats.backlog() + stats.dead > 0)
             .map(|stats| stats.endpoint.into())
             .collect())
-    }
-
-    fn partitions(&self) -> std::ops::Range<usize> {
-        0..self.0.queues.len()
-    }
-
-    fn partition(&self, key: Key) -> usize {
-        partition_of(key, self.0.queues.len())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::endpoint::Endpoint;
 use crate::layer::Uploads;
 use crate::store::{self, Admission, NewEvent, Store};
 use crate::worker::{Phase, Queue};
-use crate::{Health, InboxLayer, IntoSecrets, Rejection, StoreError, Worker};
+use crate::{Health, InboxLayer, IntoSecrets, Key, Rejection, StoreError, Worker};
 
 /// How many bytes of verified events may wait for the store. Beyond it, senders get a 503.
 const QUEUE_BYTES: usize = 96 << 20;
@@ -94,7 +94,7 @@ impl Inbox {
             Phase::AcceptOnly | Phase::Working => {}
         }
         let probe = |partition| store::in_time(self.0.store.commit(partition, Arc::default()));
-        let probes = futures_util::future::join_all((0..self.0.queues.len()).map(probe)).await;
+        let probes = futures_util::future::join_all(self.partitions().map(probe)).await;
         Ok(probes.into_iter().reduce(Result::or).transpose().map(drop)?)
     }
 
@@ -114,6 +114,14 @@ impl Inbox {
         }
     }
 
+    pub(crate) fn partitions(&self) -> std::ops::Range<usize> {
+        0..self.0.queues.len()
+    }
+
+    pub(crate) fn partition(&self, key: Key) -> usize {
+        store::partition_of(key, self.0.queues.len())
+    }
+
     /// Hands `event` to its partition's committer. Dropping the future does not take it back.
     pub(crate) async fn accept(
         &self,
@@ -131,7 +139,7 @@ impl Inbox {
             .clone()
             .try_acquire_many_owned(size)
             .map_err(|_| Rejection::Overloaded)?;
-        let queue = &self.0.queues[store::partition_of(event.key, self.0.queues.len())];
+        let queue = &self.0.queues[self.partition(event.key)];
         let stored = queue.accept(endpoint.index, event, room).ok_or(Rejection::ShuttingDown)?;
         stored.await.map_err(|_| Rejection::StoreUnavailable)
     }

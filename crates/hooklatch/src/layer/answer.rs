@@ -51,9 +51,7 @@ pub enum Rejection {
     #[error("the backlog is at its limit, or the store has no room")]
     StoreFull,
     /// 503: the worker was never started.
-    #[error(
-        "the worker has not been started: call `worker.spawn(router)` or `worker.accept_only()`"
-    )]
+    #[error("{}", crate::NotReady::NoWorker)]
     NoWorker,
     /// 503: the worker has been shut down.
     #[error("the worker has been shut down")]

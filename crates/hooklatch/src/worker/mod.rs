@@ -137,7 +137,7 @@ impl Worker {
         });
         *inbox.0.phase.lock() = phase;
 
-        let partitions = 0..inbox.0.queues.len();
+        let partitions = inbox.partitions();
         let committers = partitions
             .clone()
             .map(|partition| tokio::spawn(Committer::new(context.clone(), partition).run()));

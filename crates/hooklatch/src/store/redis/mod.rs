@@ -108,7 +108,7 @@ impl RedisStore {
             |check: &Result<_, StoreError>| matches!(check, Err(StoreError::Unavailable(_)));
         let has_one_up = !checks.iter().all(is_down);
         let checks = checks.into_iter().filter(|check| !(has_one_up && is_down(check)));
-        let (found, mut warnings): (Vec<bool>, Vec<Vec<String>>) =
+        let (found, warnings): (Vec<bool>, Vec<Option<&str>>) =
             checks.collect::<Result<_, StoreError>>()?;
         if purpose == Purpose::Inspect && !found.contains(&true) {
             return Err(StoreError::NotFound(format!(
@@ -116,9 +116,9 @@ impl RedisStore {
                 shared.topology
             )));
         }
-        warnings.sort();
-        warnings.dedup();
-        warnings.iter().flatten().for_each(|warning| tracing::warn!("{warning}"));
+        if let Some(warning) = warnings.into_iter().flatten().next() {
+            tracing::warn!("{warning}");
+        }
         Ok(Self(Arc::new(shared)))
     }
 
@@ -163,20 +163,19 @@ impl Shared {
         &self,
         partition: &Partition,
         purpose: Purpose,
-    ) -> Result<(bool, Vec<String>), StoreError> {
+    ) -> Result<(bool, Option<&'static str>), StoreError> {
         let checked = async {
             let (mut link, info) = Link::open(&self.topology, &partition.keys).await?;
-            let doubts = safety::review(info.as_ref(), link.can_wait());
-            let warnings = match purpose {
-                Purpose::Serve => doubts?,
-                Purpose::ServeAtRisk | Purpose::Inspect => Vec::new(),
+            let warning = match purpose {
+                Purpose::Serve => safety::review(info.as_ref(), link.can_wait())?,
+                Purpose::ServeAtRisk | Purpose::Inspect => None,
             };
             let is_used = link.is_used(&partition.keys).await?;
             if purpose != Purpose::Inspect {
                 link.run(&self.topology, &partition.keys, Job::Create).await?;
             }
             *partition.link.lock().await = Some(link);
-            Ok((is_used, warnings))
+            Ok((is_used, warning))
         };
         checked.await.map_err(|error: Error| error.at(&self.topology))
     }

@@ -59,8 +59,11 @@ pub(super) fn risk(info: &Info) -> Option<String> {
     }
 }
 
-/// Refuses a server that is known to be unsafe, and returns warnings for what cannot be known.
-pub(super) fn review(info: Option<&Info>, can_wait: bool) -> Result<Vec<String>, StoreError> {
+/// Refuses a server that is known to be unsafe, and returns a warning if that cannot be known.
+pub(super) fn review(
+    info: Option<&Info>,
+    can_wait: bool,
+) -> Result<Option<&'static str>, StoreError> {
     let unconfirmed =
         "`WAIT` is not allowed, so a write cannot be confirmed on the replica. Allow `WAIT`";
     let unconfirmed = || {
@@ -75,5 +78,5 @@ pub(super) fn review(info: Option<&Info>, can_wait: bool) -> Result<Vec<String>,
         info.field("maxmemory_policy").and(info.field("aof_enabled")).is_some()
     });
     let hidden = "Redis hides its settings. Check that it has `maxmemory-policy noeviction`, and `appendonly yes` or a replica";
-    Ok(if is_visible { Vec::new() } else { vec![hidden.into()] })
+    Ok((!is_visible).then_some(hidden))
 }

@@ -70,14 +70,14 @@ impl SqliteStore {
 
     async fn with<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Database, SystemTime) -> Result<T, Error> + Send + 'static,
+        job: impl FnOnce(&mut Database, &dyn Fn() -> SystemTime) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, StoreError> {
         // Callers wait here and not on a thread, so those that give up leave nothing behind.
         let mut slot = self.database.clone().lock_owned().await;
         let (path, clock) = (self.path.clone(), self.clock.clone());
         blocking(move || {
             let mut database = slot.take().map_or_else(|| Database::open(&path, false), Ok)?;
-            let result = job(&mut database, clock());
+            let result = job(&mut database, &*clock);
             if !result.as_ref().is_err_and(Error::needs_reopening) {
                 *slot = Some(database);
             }
@@ -90,12 +90,11 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn commit(&self, _: usize, batch: Arc<Batch>) -> Result<Vec<Receipt>, StoreError> {
-        let clock = self.clock.clone();
-        self.with(move |database, _| database.commit(&batch, &*clock)).await
+        self.with(move |database, clock| database.commit(&batch, clock)).await
     }
 
     async fn stats(&self, _: usize) -> Result<Vec<Stats>, StoreError> {
-        self.with(|database, now| Ok(database.stats(now)?)).await
+        self.with(|database, clock| Ok(database.stats(clock())?)).await
     }
 
     async fn list(
