@@ -64,7 +64,8 @@ async fn each_cause_is_named() {
         use base64::Engine;
         base64::engine::general_purpose::STANDARD.encode(SECRET)
     };
-    let cases: [(&str, String, &[&str]); 11] = [
+    let cases: [(&str, String, &[&str]); 12] = [
+        ("standard", capture(Provider::standard(), SECRET, NOW * 1000, BODY), &["milliseconds"]),
         ("fanvue", capture(fanvue(), SECRET, NOW - 400, BODY), &["clock_skew"]),
         ("fanvue", capture(fanvue(), SECRET, NOW * 1000, BODY), &["milliseconds"]),
         ("fanvue", capture(fanvue(), SECRET, NOW, &format!("{BODY}\n")), &["body_changed"]),

@@ -23,5 +23,6 @@ mod shutdown;
 mod signatures;
 mod simulator;
 mod sqlite;
+mod templates;
 mod tenants;
 mod worker;

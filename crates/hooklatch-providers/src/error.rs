@@ -12,7 +12,7 @@ pub enum Refusal {
     #[error("the signed timestamp is missing, is not a number of seconds, or has two values")]
     MalformedTimestamp,
     /// The signed id is absent, or the id is ambiguous.
-    #[error("the id header is missing, has two values, or holds a separator and a timestamp")]
+    #[error("the id header is missing, has two values, or holds what separates it from the body")]
     MalformedId,
     /// The signed timestamp is further from the clock than the tolerance.
     #[error("the signed timestamp is outside the tolerance: check this machine's clock")]
@@ -46,7 +46,7 @@ pub enum ConfigError {
     /// A scheme is unusable, for the reason given.
     #[error("unusable signature scheme: {0}")]
     Scheme(String),
-    /// The id to sign cannot be sent in a header.
-    #[error("the id is not valid in an HTTP header")]
+    /// The id to sign cannot be sent in a header, or a verifier would refuse it.
+    #[error("the id is not valid in an HTTP header, or is empty or holds the scheme's separator")]
     Id,
 }

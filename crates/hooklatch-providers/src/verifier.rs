@@ -40,9 +40,9 @@ impl Verifier {
         body: &'a [u8],
     ) -> Result<Delivery<'a>, Refusal> {
         let Keyed { provider, secrets } = &*self.0;
-        let is_fresh =
-            |signed_at: u64| self.unix_now().abs_diff(signed_at) <= provider.tolerance.as_secs();
-        let (id, timestamp) = provider.scheme.verify(secrets, headers, body, is_fresh)?;
+        let now = if provider.scheme.signs_time() { self.unix_now() } else { 0 };
+        let tolerance = provider.tolerance.as_secs();
+        let (id, timestamp) = provider.scheme.verify(secrets, headers, body, now, tolerance)?;
         Ok(Delivery { provider, headers, body, id, timestamp })
     }
 

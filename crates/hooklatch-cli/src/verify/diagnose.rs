@@ -8,6 +8,8 @@ use super::capture::Capture;
 use super::guesses::{self, Guess, Reading};
 use crate::output::span;
 
+const YEAR_2001_IN_MILLIS: u64 = 1_000_000_000_000;
+
 pub struct Cause {
     pub code: &'static str,
     pub message: String,
@@ -19,13 +21,19 @@ pub struct Cause {
 pub fn diagnose(provider: &Provider, secret: &str, capture: &Capture) -> Option<Vec<Cause>> {
     // `Some` if the signature matches, with the signed time if the scheme has one.
     let check = |scheme: Scheme, secret: &str, body: &[u8]| {
-        let verifier = provider
-            .clone()
-            .with_scheme(scheme)
-            .with_tolerance(Duration::MAX)
-            .secret(secret)
-            .ok()?;
-        Some(verifier.verify(&capture.headers, body).ok()?.timestamp())
+        let provider = provider.clone().with_scheme(scheme).with_tolerance(Duration::MAX);
+        let verify = |provider: Provider| {
+            let verifier = provider.secret(secret).ok()?;
+            Some(verifier.verify(&capture.headers, body).map(|delivery| delivery.timestamp()))
+        };
+        match verify(provider.clone())? {
+            // Some schemes take only a time with as many digits as the clock has.
+            Err(Refusal::MalformedTimestamp) => {
+                let millis = SystemTime::UNIX_EPOCH + Duration::from_secs(YEAR_2001_IN_MILLIS);
+                verify(provider.with_clock(move || millis))?.ok()
+            }
+            verified => verified.ok(),
+        }
     };
     let others = Provider::built_in().into_iter().filter(|other| other.name() != provider.name());
     let schemes: Vec<Guess> = [provider.clone()]
@@ -110,7 +118,6 @@ impl Cause {
 
     fn time(provider: &Provider, signed_at: u64) -> Option<Self> {
         const TOLERANCE: u64 = 300;
-        const YEAR_2001_IN_MILLIS: u64 = 1_000_000_000_000;
         let now =
             provider.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         let skew = span(Duration::from_secs(now.abs_diff(signed_at)));

@@ -1,4 +1,13 @@
-//! The bytes that a scheme signs.
+//! The bytes that a scheme signs, and the rules that give them one reading.
+//!
+//! A signature covers the joined bytes, and not where the id, the time and the body begin. So a
+//! captured delivery could be cut in other places and sent again. The body may hold anything, so
+//! the other two must show their own ends:
+//!
+//! - A time ends at text that is not digits, or else has as many digits as the clock.
+//! - An id ends at the first place that looks like the pieces between it and the body.
+
+use crate::Refusal;
 
 #[derive(Clone, Debug)]
 pub(super) struct Content(Vec<Piece>);
@@ -11,6 +20,9 @@ enum Piece {
     Body,
 }
 
+const PLACEHOLDERS: [(&str, Piece); 3] =
+    [("{id}", Piece::Id), ("{timestamp}", Piece::Timestamp), ("{body}", Piece::Body)];
+
 /// A scheme's content, filled in from one delivery.
 #[derive(Clone, Copy)]
 pub(super) struct Message<'a> {
@@ -21,12 +33,11 @@ pub(super) struct Message<'a> {
 }
 
 impl Content {
+    /// Whatever is no placeholder becomes text. [`check`](Self::check) finds the mistakes.
     pub(super) fn parse(mut template: &str) -> Self {
         let mut pieces = Vec::new();
         while let Some(first) = template.chars().next() {
-            let named =
-                [("{id}", Piece::Id), ("{timestamp}", Piece::Timestamp), ("{body}", Piece::Body)];
-            let named = named.into_iter().find(|(name, _)| template.starts_with(name));
+            let named = PLACEHOLDERS.into_iter().find(|(name, _)| template.starts_with(name));
             template = &template[named.as_ref().map_or(first.len_utf8(), |(name, _)| name.len())..];
             match (named, pieces.last_mut()) {
                 (Some((_, piece)), _) => pieces.push(piece),
@@ -51,34 +62,172 @@ impl Content {
         self.0.contains(&Piece::Timestamp)
     }
 
-    pub(super) fn has_body(&self) -> bool {
-        self.0.contains(&Piece::Body)
+    /// Refuses a template that is misspelt, or under which no id could show its end.
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.check_braces()?;
+        for (name, piece) in &PLACEHOLDERS {
+            if self.0.iter().filter(|other| *other == piece).count() > 1 {
+                return Err(format!("`signs` has {name} more than once"));
+            }
+        }
+        if !self.0.contains(&Piece::Body) {
+            return Err("`signs` must include {body}".into());
+        }
+        match self.gap(&Piece::Id) {
+            Some((gap, _)) if text_bytes(gap).all(|byte| byte.is_ascii_alphanumeric()) => {
+                Err("`signs` needs a separator such as `.` between {id} and {body}, or a captured \
+                     delivery could be resent with bytes moved from one to the other"
+                    .into())
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Whether `id` may have swallowed what follows it in a captured delivery.
-    ///
-    /// In `id.time.body`, a body that holds `.<time>.` splits a second way under the same
-    /// signature: a longer id, and the rest of the body. Such an id holds the first timestamp.
-    /// Where no timestamp follows the id, any separator inside it is ambiguous.
-    pub(super) fn is_ambiguous(&self, id: &[u8]) -> bool {
-        let rest = self.0.iter().position(|piece| *piece == Piece::Id).map(|at| &self.0[at + 1..]);
-        let Some([Piece::Text(separator), next, ..]) = rest else { return false };
-        let is_time =
-            |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count() >= 9;
-        (0..id.len())
-            .filter(|&at| id[at] == separator.as_bytes()[0])
-            .filter_map(|at| id[at..].strip_prefix(separator.as_bytes()))
-            .any(|after| *next != Piece::Timestamp || is_time(after))
+    /// Literal braces occur only in JSON, where a quote follows the opening one.
+    fn check_braces(&self) -> Result<(), String> {
+        let mut open = 0_usize;
+        for piece in &self.0 {
+            let Piece::Text(text) = piece else { continue };
+            for (at, brace) in text.match_indices(['{', '}']) {
+                match brace {
+                    "{" if text[at + 1..].trim_start().starts_with('"') => open += 1,
+                    "}" if open > 0 => open -= 1,
+                    _ => {
+                        return Err(format!(
+                            "`signs` has an unknown placeholder in {text:?}: it takes {{body}}, \
+                             {{timestamp}} and {{id}}"
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The pieces between `piece` and the body, and whether `piece` comes first.
+    fn gap(&self, piece: &Piece) -> Option<(&[Piece], bool)> {
+        let position = |wanted| self.0.iter().position(|piece| piece == wanted);
+        let (at, body) = (position(piece)?, position(&Piece::Body)?);
+        Some((&self.0[at.min(body) + 1..at.max(body)], at < body))
     }
 }
 
 impl<'a> Message<'a> {
     pub(super) fn chunks(self) -> impl Iterator<Item = &'a [u8]> {
-        self.content.0.iter().map(move |piece| match piece {
+        self.content.0.iter().map(move |piece| self.chunk(piece))
+    }
+
+    /// Refuses a message that could be another one, cut in other places. `now` is in Unix seconds.
+    pub(super) fn check_cuts(self, now: u64) -> Result<(), Refusal> {
+        if let Some((gap, _)) = self.content.gap(&Piece::Timestamp) {
+            let ends_at_text =
+                !self.content.has_id() && text_bytes(gap).any(|byte| !byte.is_ascii_digit());
+            let clock_digits = now.checked_ilog10().unwrap_or(0) as usize + 1;
+            if !ends_at_text && self.timestamp.len() != clock_digits {
+                return Err(Refusal::MalformedTimestamp);
+            }
+        }
+        let Some((gap, is_id_first)) = self.content.gap(&Piece::Id) else { return Ok(()) };
+        let id = self.id.iter().copied();
+        let gap = gap.iter().flat_map(|piece| {
+            let is_time = *piece == Piece::Timestamp;
+            self.chunk(piece).iter().map(move |&byte| GapByte { byte, is_time })
+        });
+        let ends_early =
+            if is_id_first { ends_early(id, gap) } else { ends_early(id.rev(), gap.rev()) };
+        if self.id.is_empty() || ends_early { Err(Refusal::MalformedId) } else { Ok(()) }
+    }
+
+    fn chunk(self, piece: &'a Piece) -> &'a [u8] {
+        match piece {
             Piece::Text(text) => text.as_bytes(),
             Piece::Id => self.id,
             Piece::Timestamp => self.timestamp,
             Piece::Body => self.body,
-        })
+        }
+    }
+}
+
+/// One of the bytes between the id and the body.
+#[derive(Clone, Copy)]
+struct GapByte {
+    byte: u8,
+    is_time: bool,
+}
+
+impl GapByte {
+    /// Whether `other` could stand here in another delivery.
+    fn admits(self, other: u8) -> bool {
+        if self.is_time { other.is_ascii_digit() } else { other == self.byte }
+    }
+}
+
+/// Whether something like the gap starts inside the id. Both are read toward the body.
+fn ends_early(
+    id: impl Iterator<Item = u8> + Clone,
+    gap: impl Iterator<Item = GapByte> + Clone,
+) -> bool {
+    let Some(first) = gap.clone().next() else { return true };
+    let mut starts = id.clone().enumerate().skip(1).filter(|(_, byte)| first.admits(*byte));
+    starts.any(|(start, _)| {
+        let rest = id.clone().skip(start).chain(gap.clone().map(|own| own.byte));
+        gap.clone().zip(rest).all(|(expected, byte)| expected.admits(byte))
+    })
+}
+
+fn text_bytes(pieces: &[Piece]) -> impl Iterator<Item = u8> {
+    pieces.iter().flat_map(|piece| match piece {
+        Piece::Text(text) => text.bytes(),
+        _ => "".bytes(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cuts(template: &str, id: &str, timestamp: &str) -> Result<(), Refusal> {
+        let (id, timestamp) = (id.as_bytes(), timestamp.as_bytes());
+        let content = Content::parse(template);
+        Message { content: &content, id, timestamp, body: b"" }.check_cuts(1_700_000_000)
+    }
+
+    #[test]
+    fn a_misspelt_or_unsplittable_template_is_refused() {
+        for (template, cause) in [
+            ("{timestmap}.{body}", "{timestmap}"),
+            ("{ body }", "unknown placeholder"),
+            ("{ID}.{body}", "unknown placeholder"),
+            ("{{body}}", "unknown placeholder"),
+            ("{id.{body}", "unknown placeholder"),
+            ("id}.{body}", "unknown placeholder"),
+            ("{body}.{body}", "more than once"),
+            ("{id}{body}", "separator"),
+            ("{body}v1{id}", "separator"),
+            (".{id}{timestamp}{body}.", "separator"),
+        ] {
+            let message = Content::parse(template).check().unwrap_err();
+            assert!(message.contains(cause), "{template}: {message}");
+        }
+        assert_eq!(Content::parse(r#"{"t":{timestamp},"data":{body}}"#).check(), Ok(()));
+    }
+
+    #[test]
+    fn a_time_without_a_separator_is_as_long_as_the_clock() {
+        for template in ["{body}{timestamp}", "{timestamp}{body}", "{timestamp}0{body}"] {
+            assert_eq!(cuts(template, "", "1700000000"), Ok(()));
+            assert_eq!(cuts(template, "", "001700000000"), Err(Refusal::MalformedTimestamp));
+        }
+        assert_eq!(cuts("{timestamp}.{body}", "", "1700000000000"), Ok(()));
+    }
+
+    #[test]
+    fn an_id_may_hold_part_of_its_gap_but_not_all() {
+        let standard = |id| cuts("{id}.{timestamp}.{body}", id, "1700000000");
+        assert_eq!(standard("order.42.paid"), Ok(()));
+        assert_eq!(standard("a.1600000000"), Err(Refusal::MalformedId));
+        assert_eq!(cuts("{id}::{body}", "a:b", ""), Ok(()));
+        assert_eq!(cuts("{id}::{body}", "a:", ""), Err(Refusal::MalformedId));
+        assert_eq!(cuts("{body}::{id}", ":a", ""), Err(Refusal::MalformedId));
     }
 }

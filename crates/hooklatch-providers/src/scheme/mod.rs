@@ -102,7 +102,10 @@ impl Scheme {
         Self { base64_secret: true, ..self }
     }
 
-    /// The signed bytes: literal text around `{body}`, `{timestamp}` and `{id}`.
+    /// The signed bytes: literal text around `{body}`, `{timestamp}` and `{id}`, each at most once.
+    ///
+    /// A separator such as `.` must lie between `{id}` and `{body}`. A delivery is refused if its id
+    /// holds all that lies between the two, since it could be another delivery cut in a new place.
     pub fn signs(self, template: &str) -> Self {
         Self { content: Content::parse(template), ..self }
     }
@@ -135,13 +138,12 @@ impl Scheme {
     }
 
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        self.content.check().map_err(ConfigError::Scheme)?;
         let reads_time = self.inline_timestamp || !self.timestamp_headers.is_empty();
         let fault = if let Some(name) = &self.invalid_header {
             &format!("{name:?} is not a header name")
         } else if !self.prefix.bytes().all(|byte| byte.is_ascii_graphic()) {
             "the prefix must be printable ASCII without spaces"
-        } else if !self.content.has_body() {
-            "`signs` must include {body}"
         } else if reads_time && !self.signs_time() {
             "an unsigned timestamp proves nothing: add {timestamp} to `signs`"
         } else if self.signs_time() && !reads_time {

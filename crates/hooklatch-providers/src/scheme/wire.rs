@@ -19,7 +19,8 @@ impl Scheme {
         secrets: &[Secret],
         headers: &'a HeaderMap,
         body: &[u8],
-        is_fresh: impl FnOnce(u64) -> bool,
+        now: u64,
+        tolerance: u64,
     ) -> Result<(Option<Field<'a>>, Option<u64>), Refusal> {
         let mut room = [[0; 64]; MAX_SIGNATURES];
         let signatures = self.signatures(headers, &mut room);
@@ -32,22 +33,19 @@ impl Scheme {
             });
         }
 
-        let id = agreed(values(headers, &self.id_headers), Refusal::MalformedId)?;
-        if self.content.has_id() && id.is_none_or(|id| self.content.is_ambiguous(id)) {
-            return Err(Refusal::MalformedId);
-        }
-        let id = id.unwrap_or_default();
-
+        let id =
+            agreed(values(headers, &self.id_headers), Refusal::MalformedId)?.unwrap_or_default();
         let timestamp = self.timestamp(headers)?;
         let signed_at = self
             .signs_time()
             .then(|| seconds(timestamp).ok_or(Refusal::MalformedTimestamp))
             .transpose()?;
-        if !signed_at.is_none_or(is_fresh) {
+        if signed_at.is_some_and(|signed_at| signed_at.abs_diff(now) > tolerance) {
             return Err(Refusal::StaleTimestamp);
         }
 
         let message = Message { content: &self.content, id, timestamp, body };
+        message.check_cuts(now)?;
         if secrets.iter().any(|secret| secret.signed_any(message, signatures)) {
             Ok((Field::from_header(id, self.content.has_id()), signed_at))
         } else {
@@ -69,6 +67,7 @@ impl Scheme {
             timestamp: timestamp.as_bytes(),
             body,
         };
+        message.check_cuts(now).map_err(|_| ConfigError::Id)?;
         let signature = secret.sign(message)?;
         let signature =
             if self.base64_signature { BASE64.encode(signature) } else { hex::encode(signature) };
