@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hooklatch::{Identity, Provider};
+use hooklatch::{Identity, Provider, Scheme};
 use hooklatch_tests::load::SECRET;
 
 fn identify(provider: &Provider, extra_headers: &[(&'static str, &str)], body: &str) -> Identity {
@@ -108,6 +108,41 @@ fn an_unsigned_id_cannot_use_up_another_event() {
         );
     }
     assert!(is_one_event(&Provider::standard(), "one body", "another"), "a signed id stands alone");
+}
+
+#[test]
+fn a_provider_of_your_own_merges_no_events() {
+    let by_body = Provider::new("acme", Scheme::hmac("x-signature"));
+    let [paid, refunded] = [r#"{"id":7,"state":"paid"}"#, r#"{"id":7,"state":"refunded"}"#];
+    assert!(is_one_event(&by_body, paid, paid) && !is_one_event(&by_body, paid, refunded));
+    assert_eq!(identify(&by_body, &[], paid).id(), Some("7"));
+
+    let unsigned_id = Scheme::hmac("x-signature").id_header("x-id");
+    for (scheme, is_id_signed) in [(Scheme::standard(), true), (unsigned_id, false)] {
+        let verifier = Provider::new("acme", scheme).secret(SECRET).unwrap();
+        let key = |id, body: &str| {
+            let headers = verifier.sign(id, body.as_bytes()).unwrap();
+            verifier.verify(&headers, body.as_bytes()).unwrap().identity().key("e", None, None)
+        };
+        assert_eq!(key("msg_1", paid), key("msg_1", paid));
+        assert_ne!(key("msg_1", paid), key("msg_2", paid));
+        assert_eq!(key("msg_1", paid) == key("msg_1", refunded), is_id_signed);
+    }
+}
+
+#[test]
+fn the_changelogs_line_restores_the_rule_of_0_1() {
+    macro_rules! restored {
+        ($($line:tt)*) => {
+            (Provider::new("synapse", Scheme::hmac("x-signature"))$($line)*, stringify!($($line)*))
+        };
+    }
+    #[rustfmt::skip]
+    let (provider, line) = restored!(.with_identity(|d| { let [id, kind, time] = d.fields(["id", "type", "timestamp"]); Identity::new(id).with_type(kind).with_time(time) }));
+    let bare = |text: &str| text.split_whitespace().collect::<String>();
+    assert!(bare(include_str!("../../CHANGELOG.md")).contains(&bare(line)));
+    let key = identify(&provider, &[], r#"{"id":"evt_1"}"#).key("synapse", None, None);
+    assert_eq!(key.to_string(), "9a9da81168965a466c6b065321c312e5");
 }
 
 #[test]

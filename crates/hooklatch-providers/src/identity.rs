@@ -40,6 +40,12 @@ impl Identity {
         self
     }
 
+    /// Adds the body as a part, for senders whose id alone does not tell events apart.
+    #[must_use]
+    pub fn and_body(self) -> Self {
+        Self { needs_body: true, ..self }
+    }
+
     /// Names the event's type, for filters and the handler. It is not a part.
     #[must_use]
     pub fn with_type(mut self, event_type: Option<Field<'_>>) -> Self {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::Response;
 
-use crate::{ConfigError, Delivery, Identity, Scheme, Verifier};
+use crate::{ConfigError, Delivery, Identity, Scheme, Verifier, envelope};
 
 /// A sender: its signature scheme, its identity rule, and the facts that a receiver must respect.
 ///
@@ -48,16 +48,16 @@ pub(crate) struct Handshake {
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Provider {
-    /// A sender that is not built in. It is identified by its body's `id` unless you call
-    /// [`with_identity`](Self::with_identity).
+    /// A sender that is not built in.
+    ///
+    /// An event is identified by its id if the scheme signs one, and otherwise by its id together
+    /// with its body, since a body's `id` may name an object that many events are about. If the
+    /// sender's retries change the body, call [`with_identity`](Self::with_identity).
     pub fn new(name: &'static str, scheme: Scheme) -> Self {
         Self {
             name,
             scheme: Arc::new(scheme),
-            identify: Arc::new(|delivery| {
-                let [id, event_type, time] = delivery.fields(["id", "type", "timestamp"]);
-                Identity::new(id).with_type(event_type).with_time(time)
-            }),
+            identify: Arc::new(envelope::by_signed_id_or_body),
             handshake: None,
             probe: None,
             tolerance: Duration::from_secs(300),

@@ -1,4 +1,4 @@
-use crate::{Provider, Scheme};
+use crate::{Provider, Scheme, envelope};
 
 impl Provider {
     /// Synapse, the email platform.
@@ -9,6 +9,7 @@ impl Provider {
     /// and [`with_scheme`](Self::with_scheme) selects it.
     pub fn synapse() -> Self {
         Self::new("synapse", Scheme::hmac("x-synapse-signature").optional_prefix("sha256="))
+            .with_identity(envelope::by_body_id)
             .with_failure_limit(10)
     }
 }

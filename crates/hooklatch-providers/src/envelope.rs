@@ -1,0 +1,50 @@
+//! Identity rules for senders whose bodies follow no one document, and use the usual field names.
+
+use crate::{Delivery, Field, Identity, json};
+
+/// The names of a type and of a time, each in order of preference, and then of an id.
+const NAMES: [&str; 8] =
+    ["type", "event_type", "timestamp", "occurred_at", "created_at", "createdAt", "created", "id"];
+
+struct Envelope<'a> {
+    id: Option<Field<'a>>,
+    event_type: Option<Field<'a>>,
+    time: Option<Field<'a>>,
+}
+
+/// The signed id header if there is one. Otherwise the id header or the body's `id`, and the body.
+pub(crate) fn by_signed_id_or_body(delivery: &Delivery<'_>) -> Identity {
+    if let Some(id) = delivery.id() {
+        // No part of the key is in the body, so reading can stop at the preferred names.
+        let is_enough = |found: &[Option<&str>; 8]| {
+            [found[0], found[2]].iter().all(|raw| raw.and_then(Field::from_json).is_some())
+        };
+        let (found, _) = json::scan(delivery.body, NAMES, is_enough);
+        return Envelope::of(found.map(|raw| Field::from_json(raw?)))
+            .describe(Identity::new(Some(id)));
+    }
+    let envelope = Envelope::of(delivery.fields(NAMES));
+    let identity = Identity::new(envelope.id.clone()).and_body();
+    envelope.describe(identity)
+}
+
+/// The body's `id`, for a sender that gives each event its own.
+pub(crate) fn by_body_id(delivery: &Delivery<'_>) -> Identity {
+    let envelope = Envelope::of(delivery.fields(NAMES));
+    let identity = Identity::new(envelope.id.clone());
+    envelope.describe(identity)
+}
+
+impl<'a> Envelope<'a> {
+    fn of([plain_type, event_type, times @ .., id]: [Option<Field<'a>>; 8]) -> Self {
+        Self {
+            id,
+            event_type: plain_type.filter(Field::is_scalar).or(event_type),
+            time: times.into_iter().flatten().find(|time| time.to_time().is_some()),
+        }
+    }
+
+    fn describe(self, identity: Identity) -> Identity {
+        identity.with_type(self.event_type).with_time(self.time)
+    }
+}
