@@ -331,10 +331,19 @@ fn secrets_work_as_people_paste_them() {
     }
 
     let signed = Provider::standard().secret(SECRET).unwrap().sign("evt_1", BODY).unwrap();
-    for pasted in [SECRET.trim_end_matches('='), SECRET.trim_start_matches("whsec_")] {
+    for pasted in
+        [SECRET.trim_end_matches('='), SECRET.trim_start_matches("whsec_"), &format!("v1,{SECRET}")]
+    {
         assert_eq!(check(&Provider::standard().secret(pasted).unwrap(), &signed, BODY), Ok(()));
     }
     assert!(Provider::standard().secret("whsec_!!!!").unwrap_err().to_string().contains("base64"));
+    let list = Provider::standard().secret(format!("v1,{SECRET}|v1,{OTHER_SECRET}")).unwrap_err();
+    assert!(list.to_string().contains("Provider::secrets"), "{list}");
+    let v1a = Provider::standard().with_scheme(Scheme::standard_v1a());
+    assert!(v1a.secret(format!("v1a,{}", PRIVATE_KEYS[0])).is_ok());
+    assert!(
+        Provider::standard().secret("v1a,whpk_AAAA").unwrap_err().to_string().contains("public")
+    );
     assert!(Provider::fanvue().secret("whpk_AAAA").unwrap_err().to_string().contains("public key"));
     let weak_key = format!("whpk_AQ{}=", "A".repeat(41));
     assert!(Provider::standard().with_scheme(Scheme::standard_v1a()).secret(weak_key).is_err());

@@ -26,6 +26,11 @@ pub(crate) enum Secret {
 impl Secret {
     pub(crate) fn parse(scheme: &Scheme, text: &str) -> Result<Self, ConfigError> {
         let text = clean(text).map_err(ConfigError::Secret)?;
+        // Some senders show a secret after its version, as in `v1,whsec_…`.
+        let text = match text.split_once(',') {
+            Some(("v1" | "v1a" | "v2a", key)) if scheme.base64_secret => key,
+            _ => text,
+        };
         match scheme.algorithm {
             Algorithm::HmacSha256 if text.starts_with("whpk_") => Err(ConfigError::Secret(
                 "it is a public key (`whpk_`), and anyone could forge an HMAC with it: use the v1a or v2a scheme",
@@ -87,6 +92,9 @@ fn words(tag: &[u8]) -> [u64; 4] {
 pub(super) fn decode(text: &str) -> Result<Zeroizing<Vec<u8>>, ConfigError> {
     match BASE64.decode(text).map(Zeroizing::new) {
         Ok(key) if !key.is_empty() => Ok(key),
+        _ if text.contains(['|', ',', ' ']) => Err(ConfigError::Secret(
+            "it looks like a list: split it, and give the parts to `Provider::secrets`",
+        )),
         _ => Err(ConfigError::Secret(
             "this scheme needs base64 after the prefix: was it copied whole?",
         )),
