@@ -81,6 +81,13 @@ async fn handshakes_are_answered_and_not_stored() {
         "401 missing_signature"
     );
 
+    for form in ["ssl_check=1&token=t", "token=t&ssl_check=1"] {
+        assert_eq!(call(&app, unsigned("/slack", form)).await, "200 ");
+    }
+    for event in ["command=/pay&ssl_check=1", r#"{"text":"a&ssl_check=1&token="}"#, "token=t"] {
+        assert_eq!(call(&app, unsigned("/slack", event)).await, "401 missing_signature");
+    }
+
     let mut challenge = unsigned("/standard", "");
     challenge.headers_mut().insert("webhook-challenge", "abc".parse().unwrap());
     let answer = app.clone().oneshot(challenge).await.unwrap();

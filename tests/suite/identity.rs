@@ -210,6 +210,42 @@ fn the_events_own_time() {
     }
 }
 
+#[test]
+fn each_senders_type_and_time_are_found_in_each_of_its_shapes() {
+    let at = |nanos| Some(SystemTime::UNIX_EPOCH + Duration::new(1_796_119_201, nanos));
+    let acme = || Provider::new("acme", Scheme::hmac("x-signature"));
+    let slack_event = r#"{"type":"event_callback","event_time":1796119201,"event":{"type":"t""#;
+    let cases = [
+        (
+            Provider::standard(),
+            r#"{"type":"t","created_at":"2026-12-01T10:00:01.5Z"}"#,
+            500_000_000,
+        ),
+        (Provider::standard(), r#"{"created_at":1,"timestamp":1796119201000,"type":"t"}"#, 0),
+        (Provider::standard(), r#"{"type":"t","timestamp":null,"created_at":1796119201}"#, 0),
+        (Provider::synapse(), r#"{"event_type":"t","occurred_at":"2026-12-01T10:00:01Z"}"#, 0),
+        (acme(), r#"{"type":"t","createdAt":1.796119201E9}"#, 0),
+        (Provider::stripe(), r#"{"type":"t","created":1796119201}"#, 0),
+        (Provider::stripe(), r#"{"type":"t","created":"2026-12-01T10:00:01.25Z"}"#, 250_000_000),
+        (Provider::slack(), &format!("{slack_event}}}}}"), 0),
+        (
+            Provider::slack(),
+            &format!(r#"{slack_event},"event_ts":"1796119201.000101"}}}}"#),
+            101_000,
+        ),
+        (Provider::slack(), r#"{"type":"t","minute_rate_limited":1796119201}"#, 0),
+    ];
+    for (provider, body, nanos) in cases {
+        let identity = identify(&provider, &[], body);
+        assert_eq!((identity.event_type(), identity.time()), (Some("t"), at(nanos)), "{body}");
+    }
+    for name in ["x-shopify-triggered-at", "shopify-triggered-at"] {
+        let headers = [(name, "2026-12-01T10:00:01.500000000Z")];
+        assert_eq!(identify(&Provider::shopify(), &headers, "{}").time(), at(500_000_000));
+    }
+    assert_eq!(identify(&Provider::github(), &[], r#"{"created_at":1796119201}"#).time(), None);
+}
+
 /// Stored keys depend on these. They were computed with Python's `hashlib`, from the documented framing.
 #[test]
 fn keys_are_derived_as_in_format_1() {

@@ -72,11 +72,22 @@ impl<'a> Field<'a> {
         const MILLIS_FROM: u64 = 100_000_000_000;
 
         let text = self.as_str()?;
-        let since_epoch = match (text.parse::<u64>(), text.parse::<f64>()) {
-            (Ok(millis @ MILLIS_FROM..), _) => Duration::from_millis(millis),
-            (_, Ok(seconds)) => Duration::try_from_secs_f64(seconds).ok()?,
+        // In digits, since a float would round the microseconds by which events are ordered.
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let since_epoch = match (whole.parse::<u64>(), nanos(fraction)) {
+            (Ok(millis @ MILLIS_FROM..), Some(_)) => Duration::from_millis(millis),
+            (Ok(seconds), Some(nanos)) => Duration::new(seconds, nanos),
+            // Some JSON writers give a float an exponent.
+            _ if let Ok(seconds) = text.parse() => Duration::try_from_secs_f64(seconds).ok()?,
             _ => text.parse::<jiff::Timestamp>().ok()?.as_duration().try_into().ok()?,
         };
         (since_epoch.as_secs() < MILLIS_FROM).then(|| SystemTime::UNIX_EPOCH + since_epoch)
     }
+}
+
+/// The digits after a decimal point, as nanoseconds.
+fn nanos(fraction: &str) -> Option<u32> {
+    let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
+    let is_digits = fraction.bytes().all(|byte| byte.is_ascii_digit());
+    is_digits.then(|| digits.fold(0, |nanos, digit| nanos * 10 + u32::from(digit - b'0')))
 }

@@ -178,7 +178,7 @@ impl Provider {
         self.failure_limit
     }
 
-    /// The answer to a probe that the sender makes before any secret exists, if `body` is one.
+    /// The answer to an unsigned probe, which may come before any secret exists, if `body` is one.
     ///
     /// [`Verifier::handshake`] includes this check.
     pub fn probe(&self, body: &[u8]) -> Option<Response<String>> {

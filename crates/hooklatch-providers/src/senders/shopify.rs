@@ -4,7 +4,8 @@ use crate::provider::DAY;
 use crate::{Identity, Provider, Scheme};
 
 impl Provider {
-    /// Shopify. The secret is the app's client secret.
+    /// Shopify. The secret is the app's client secret or, for a webhook made in a store's admin,
+    /// the key that is shown there.
     ///
     /// Shopify signs only the body, so a captured delivery can be replayed under a new id.
     pub fn shopify() -> Self {
@@ -15,9 +16,10 @@ impl Provider {
             .base64();
         Self::new("shopify", scheme)
             .with_identity(|delivery| {
-                let topic =
-                    delivery.header("x-shopify-topic").or_else(|| delivery.header("shopify-topic"));
-                Identity::new(delivery.id()).and(topic.clone()).with_type(topic)
+                let either = |old, new| delivery.header(old).or_else(|| delivery.header(new));
+                let topic = either("x-shopify-topic", "shopify-topic");
+                let time = either("x-shopify-triggered-at", "shopify-triggered-at");
+                Identity::new(delivery.id()).and(topic.clone()).with_type(topic).with_time(time)
             })
             .with_timeout(Duration::from_secs(5))
             .with_retention(2 * DAY)

@@ -16,6 +16,7 @@ impl Provider {
             .signs("v0:{timestamp}:{body}");
         let mut provider = Self::new("slack", scheme);
         provider.handshake = Some(Handshake { marker: HANDSHAKE_TYPE, answer: challenge });
+        provider.probe = Some(is_ssl_check);
         provider
             .with_identity(identify)
             .with_timeout(Duration::from_secs(3))
@@ -24,9 +25,22 @@ impl Provider {
 }
 
 fn identify(delivery: &Delivery<'_>) -> Identity {
-    let [id, event, time] = delivery.fields(["event_id", "event", "event_time"]);
-    let [event_type] = event.map_or([None], |event| event.fields(["type"]));
-    Identity::new(id).with_type(event_type).with_time(time)
+    let [id, outer_type, event, event_time, limited_at] =
+        delivery.fields(["event_id", "type", "event", "event_time", "minute_rate_limited"]);
+    // `event_time` is in whole seconds, so events often tie on it.
+    let [event_type, fine_time] = event.map_or([None, None], |e| e.fields(["type", "event_ts"]));
+    Identity::new(id)
+        .with_type(event_type.or(outer_type))
+        .with_time(fine_time.or(event_time).or(limited_at))
+}
+
+/// Slack's unsigned check of the certificate. Any other field makes it a request to verify.
+fn is_ssl_check(body: &[u8]) -> bool {
+    let fields = || body.split(|byte| *byte == b'&');
+    let is_check = |field: &[u8]| field == b"ssl_check=1";
+    body.len() <= 1024
+        && fields().all(|field| is_check(field) || field.starts_with(b"token="))
+        && fields().any(is_check)
 }
 
 fn challenge(delivery: &Delivery<'_>) -> Option<String> {
