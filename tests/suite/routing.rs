@@ -14,7 +14,8 @@ use hooklatch_tests::client;
 use hooklatch_tests::load::{SECRET, fanvue, message};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -59,8 +60,9 @@ async fn extractors_work_on_a_nested_route_after_a_restart() {
         "x-api-key",
         "x-auth-token",
         "cf-access-jwt-assertion",
+        "x-amzn-oidc-data",
     ];
-    for name in credentials.into_iter().chain(["x-kept", "x-kept"]) {
+    for name in credentials.into_iter().chain(["x-event-key", "x-event-key"]) {
         request.headers_mut().append(name, "hush".parse().unwrap());
     }
     assert_eq!(call(&app, request).await, "200 accepted");
@@ -76,7 +78,7 @@ async fn extractors_work_on_a_nested_route_after_a_restart() {
     );
     assert_eq!((event.attempt(), event.received_at()), (1, received_at));
     assert_eq!(event.occurred_at(), Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000)));
-    assert_eq!(headers.get_all("x-kept").iter().count(), 2);
+    assert_eq!(headers.get_all("x-event-key").iter().count(), 2);
     assert!(credentials.iter().all(|name| !headers.contains_key(*name)), "{headers:?}");
 }
 
@@ -210,6 +212,25 @@ async fn it_works_on_plain_hyper() {
     );
     let (event, body) = runs.recv().await.unwrap();
     assert_eq!((event.id(), event.attempt(), body), (Some("1"), 2, message.body));
+}
+
+#[tokio::test]
+async fn a_handler_sees_the_host_of_an_http_2_request() {
+    let ((inbox, worker), (seen, mut runs)) = (Inbox::new(MemoryStore::new()), unbounded_channel());
+    let handler = async move |headers: HeaderMap| seen.send(headers.get("host").cloned()).unwrap();
+    let app = Router::new().route(PATH, post(handler)).route_layer(inbox.layer("fanvue", fanvue()));
+    worker.spawn(app.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, app).into_future());
+
+    let socket = TokioIo::new(tokio::net::TcpStream::connect(address).await.unwrap());
+    let (mut client, connection) =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
+    tokio::spawn(connection);
+    let request = message(1).request(&fanvue(), &format!("http://{address}{PATH}"));
+    assert_eq!(client.send_request(request).await.unwrap().status(), 200);
+    assert_eq!(runs.recv().await.unwrap().unwrap(), address.to_string());
 }
 
 #[tokio::test]

@@ -30,15 +30,16 @@ pub(crate) struct Head {
 
 impl Head {
     pub(crate) fn encode(&self) -> Bytes {
-        Self::encode_parts(&self.facts, self.routed, &self.uri, &self.headers)
+        let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        Self::encode_parts(&self.facts, self.routed, &self.uri, headers)
     }
 
-    /// Encodes a request in place. Credentials and hop-by-hop headers are left out.
-    pub(crate) fn encode_parts(
+    /// Encodes a request in place.
+    pub(crate) fn encode_parts<'a>(
         facts: &Facts,
         routed: bool,
         uri: &Uri,
-        headers: &HeaderMap,
+        headers: impl Iterator<Item = (&'a str, &'a [u8])>,
     ) -> Bytes {
         let mut out = Vec::with_capacity(384);
         put_time(&mut out, facts.received_at);
@@ -48,11 +49,9 @@ impl Head {
         }
         out.put_u8(routed.into());
         put_text(&mut out, uri.path_and_query().map_or("/", |path| path.as_str()).as_bytes());
-        for (name, value) in
-            headers.iter().filter(|(name, value)| is_kept(name.as_str()) && !value.is_sensitive())
-        {
-            put_text(&mut out, name.as_ref());
-            put_text(&mut out, value.as_bytes());
+        for (name, value) in headers {
+            put_text(&mut out, name.as_bytes());
+            put_text(&mut out, value);
         }
         out.into()
     }
@@ -81,40 +80,6 @@ impl Head {
         }
         Some(Self { facts, routed, uri, headers })
     }
-}
-
-fn is_kept(name: &str) -> bool {
-    let is_transport = matches!(
-        name,
-        "connection"
-            | "content-length"
-            | "expect"
-            | "keep-alive"
-            | "te"
-            | "trailer"
-            | "transfer-encoding"
-            | "upgrade"
-    );
-    // By word, so that `x-api-key` and `x-gitlab-token` are caught without a list of vendors.
-    let is_credential = name.as_bytes().split(|byte| matches!(byte, b'-' | b'_')).any(|word| {
-        matches!(
-            word,
-            b"apikey"
-                | b"auth"
-                | b"authorization"
-                | b"cookie"
-                | b"credential"
-                | b"credentials"
-                | b"jwt"
-                | b"key"
-                | b"accesstoken"
-                | b"password"
-                | b"secret"
-                | b"session"
-                | b"token"
-        )
-    });
-    !is_transport && (!is_credential || name.ends_with("idempotency-key"))
 }
 
 fn put_text(out: &mut Vec<u8>, text: &[u8]) {

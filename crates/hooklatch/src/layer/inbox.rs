@@ -17,7 +17,7 @@ use tower::{Layer, Service};
 use tracing::Instrument;
 
 use super::gate::{Authentic, Gate};
-use super::{Outcome, matches_pattern, route};
+use super::{Outcome, headers, matches_pattern, route};
 use crate::endpoint::{Endpoint, Settings};
 use crate::head::Head;
 use crate::store::{Admission, NewEvent, Payload};
@@ -172,7 +172,9 @@ impl Config {
             return Ok(Outcome::Ignored);
         }
         let routed = route::template(&parts.extensions).is_some();
-        let head = Head::encode_parts(&event.facts, routed, route::full_uri(parts), &parts.headers);
+        let uri = route::full_uri(parts);
+        let head =
+            Head::encode_parts(&event.facts, routed, uri, headers::stored(&parts.headers, uri));
         let retention = self.secrets.provider().retention();
         let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
         match self.inbox.accept(&self.endpoint, event).await? {

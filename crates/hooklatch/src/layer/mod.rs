@@ -2,6 +2,7 @@
 
 mod answer;
 mod gate;
+mod headers;
 mod inbox;
 mod route;
 mod secrets;
