@@ -66,7 +66,6 @@ impl Target {
         let url =
             reqwest::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("the URL must look like http://HOST:PORT/PATH")?;
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let client =
             reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         // Loading the system's certificates is slow, and fails where there are none.

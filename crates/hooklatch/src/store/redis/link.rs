@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, Value};
 use tokio::task::JoinHandle;
 
+use super::connect::Connection;
 use super::keys::Keys;
 use super::safety::Info;
 use super::scripts::{self, Room};
@@ -20,7 +21,7 @@ use crate::store::Batch;
 const WAIT_MILLIS: u64 = 250;
 
 pub(super) struct Link {
-    connection: MultiplexedConnection,
+    connection: Connection,
     address: Address,
     /// How many replicas must have a write. All live ones must, because any may be promoted.
     replicas: usize,
@@ -38,12 +39,13 @@ impl Link {
     ) -> Result<(Self, Option<Info>), Error> {
         let address = topology.locate(keys.slot).await?;
         let mut connection = topology.connect(&address).await?;
-        let info = unless_hidden(redis::cmd("INFO").query_async(&mut connection).await)?.map(Info);
+        let info =
+            unless_hidden(redis::cmd("INFO").query_async(&mut connection.client).await)?.map(Info);
         info.iter().try_for_each(|info| info.check_kind(topology.is_cluster()))?;
 
         // Without `INFO`, the only way to learn of a replica is to wait for one.
         let wanted = usize::from(info.is_none());
-        let acks = unless_hidden(wait(wanted).query_async::<usize>(&mut connection).await)?;
+        let acks = unless_hidden(wait(wanted).query_async::<usize>(&mut connection.client).await)?;
         let replicas = acks.map_or(0, |acks| info.as_ref().map_or(acks, Info::live_replicas));
         let mut link = Self {
             connection,
@@ -63,7 +65,7 @@ impl Link {
     }
 
     pub(super) async fn is_used(&mut self, keys: &Keys) -> Result<bool, Error> {
-        Ok(redis::cmd("EXISTS").arg(keys.meta()).query_async(&mut self.connection).await?)
+        Ok(redis::cmd("EXISTS").arg(keys.meta()).query_async(&mut self.connection.client).await?)
     }
 
     pub(super) async fn run(
@@ -93,11 +95,13 @@ impl Link {
                 self.write(topology, keys, scripts::commit(keys, batch, Room::Full)).await
             }
             Job::Stats => {
-                let fields: Vec<String> =
-                    redis::cmd("HKEYS").arg(keys.meta()).query_async(&mut self.connection).await?;
-                Ok(scripts::stats(keys, &fields).query_async(&mut self.connection).await?)
+                let fields: Vec<String> = redis::cmd("HKEYS")
+                    .arg(keys.meta())
+                    .query_async(&mut self.connection.client)
+                    .await?;
+                Ok(scripts::stats(keys, &fields).query_async(&mut self.connection.client).await?)
             }
-            Job::Read(read) => Ok(read.query_async(&mut self.connection).await?),
+            Job::Read(read) => Ok(read.query_async(&mut self.connection.client).await?),
         }
     }
 
@@ -177,7 +181,8 @@ impl Link {
 
     /// The replies, or the first error among them.
     async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, Error> {
-        let replies = self.connection.req_packed_commands(pipeline, 0, pipeline.len()).await?;
+        let replies =
+            self.connection.client.req_packed_commands(pipeline, 0, pipeline.len()).await?;
         let checked = |reply| match reply {
             Value::ServerError(error) => Err(RedisError::from(error).into()),
             reply => Ok(reply),

@@ -4,6 +4,7 @@
 //! connection of its own. That is why the `redis` crate's cluster and Sentinel clients are not
 //! used: here one primary that hangs delays no other, and `WAIT` follows the write that it is for.
 
+mod connect;
 mod error;
 mod keys;
 mod link;
@@ -18,10 +19,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::Value;
-use redis::aio::MultiplexedConnection;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use self::connect::Connection;
 use self::error::Error;
 use self::keys::Keys;
 use self::link::Link;
@@ -56,7 +57,7 @@ struct Partition {
     /// Taken out while in use, so a call that is cancelled halfway leaves no connection behind.
     link: Mutex<Option<Link>>,
     /// A connection that blocks on the wake-up stream, and the last entry that it saw.
-    watcher: Mutex<Option<(MultiplexedConnection, String)>>,
+    watcher: Mutex<Option<(Connection, String)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -196,7 +197,8 @@ impl Shared {
             .arg(partition.keys.wake())
             .arg(&seen);
         type Entries = Vec<(String, Value)>;
-        let streams: Option<Vec<(Value, Entries)>> = read.query_async(&mut connection).await?;
+        let streams: Option<Vec<(Value, Entries)>> =
+            read.query_async(&mut connection.client).await?;
         let latest = streams.and_then(|mut streams| streams.pop()?.1.pop());
         *slot = Some((connection, latest.map_or(seen, |(id, _)| id)));
         Ok(())

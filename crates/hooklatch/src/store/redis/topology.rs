@@ -6,25 +6,20 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo,
-    TlsCertificates, Value,
-};
+use redis::Value;
 use tokio::time::timeout;
 
 use super::Error;
-use super::url::{Address, Login, Mode, Target};
+use super::connect::{Connection, Connector};
+use super::url::{Address, Mode, Target};
 use crate::StoreError;
 
 /// How long one sentinel or cluster node may take to say who the primary is.
 const VOTE_TIME: Duration = Duration::from_millis(750);
-const CONNECT_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Topology {
     target: Target,
-    ca: Option<Vec<u8>>,
+    connector: Connector,
     /// The sentinels or cluster nodes that the last answers named, beside those in the URL.
     discovered: Mutex<BTreeSet<Address>>,
 }
@@ -40,16 +35,7 @@ struct Vote {
 
 impl Topology {
     pub(super) fn new(target: Target) -> Result<Self, StoreError> {
-        let read = |path: &String| {
-            std::fs::read(path)
-                .map_err(|error| StoreError::Config(format!("the CA file {path}: {error}")))
-        };
-        let ca = target.ca_path.as_ref().map(read).transpose()?;
-        if target.tls {
-            // rustls panics if it finds two providers and no default. One that is set already stays.
-            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        }
-        Ok(Self { target, ca, discovered: Mutex::default() })
+        Ok(Self { connector: Connector::new(&target)?, target, discovered: Mutex::default() })
     }
 
     pub(super) fn is_cluster(&self) -> bool {
@@ -89,67 +75,30 @@ impl Topology {
         Ok(winner.primary.clone())
     }
 
-    pub(super) async fn connect(&self, address: &Address) -> Result<MultiplexedConnection, Error> {
-        self.connect_as(address, &self.target.login).await
+    pub(super) async fn connect(&self, address: &Address) -> Result<Connection, Error> {
+        Ok(self.connector.connect(address, &self.target.login).await?)
     }
 
     async fn ask(&self, voter: &Address, slot: u16) -> Result<Vote, Error> {
         match &self.target.mode {
             Mode::Sentinel(name) => {
-                ask_sentinel(self.connect_as(voter, &self.target.sentinel_login).await?, name).await
+                let sentinel = self.connector.connect(voter, &self.target.sentinel_login).await?;
+                ask_sentinel(sentinel, name).await
             }
             _ => ask_cluster_node(self.connect(voter).await?, voter, slot).await,
         }
     }
-
-    async fn connect_as(
-        &self,
-        (host, port): &Address,
-        login: &Login,
-    ) -> Result<MultiplexedConnection, Error> {
-        let address = match self.target.tls {
-            true => ConnectionAddr::TcpTls {
-                host: host.clone(),
-                port: *port,
-                insecure: false,
-                tls_params: None,
-            },
-            false => ConnectionAddr::Tcp(host.clone(), *port),
-        };
-        let mut settings = RedisConnectionInfo::default().set_db(login.db).set_skip_set_lib_name();
-        if let Some(username) = &login.username {
-            settings = settings.set_username(username).set_password("");
-        }
-        if let Some(password) = &login.password {
-            settings = settings.set_password(password);
-        }
-        let tcp = TcpSettings::default().set_nodelay(true);
-        let info =
-            address.into_connection_info()?.set_redis_settings(settings).set_tcp_settings(tcp);
-        let client = match self.ca.clone() {
-            Some(ca) => Client::build_with_tls(
-                info,
-                TlsCertificates { client_tls: None, root_cert: Some(ca) },
-            )?,
-            None => Client::open(info)?,
-        };
-        // Each store call has one deadline around it, which also covers reconnecting.
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIME))
-            .set_response_timeout(None);
-        Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
-    }
 }
 
-async fn ask_sentinel(mut sentinel: MultiplexedConnection, name: &str) -> Result<Vote, Error> {
+async fn ask_sentinel(mut sentinel: Connection, name: &str) -> Result<Vote, Error> {
     type Fields = HashMap<String, String>;
     let address =
         |fields: &Fields| Some((fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?));
 
     let primary: Fields =
-        redis::cmd("SENTINEL").arg("MASTER").arg(name).query_async(&mut sentinel).await?;
+        redis::cmd("SENTINEL").arg("MASTER").arg(name).query_async(&mut sentinel.client).await?;
     let peers: Vec<Fields> =
-        redis::cmd("SENTINEL").arg("SENTINELS").arg(name).query_async(&mut sentinel).await?;
+        redis::cmd("SENTINEL").arg("SENTINELS").arg(name).query_async(&mut sentinel.client).await?;
     let flags = primary.get("flags").ok_or(Error::Reply)?;
     Ok(Vote {
         primary: address(&primary).ok_or(Error::Reply)?,
@@ -164,18 +113,15 @@ async fn ask_sentinel(mut sentinel: MultiplexedConnection, name: &str) -> Result
     })
 }
 
-async fn ask_cluster_node(
-    mut node: MultiplexedConnection,
-    voter: &Address,
-    slot: u16,
-) -> Result<Vote, Error> {
+async fn ask_cluster_node(mut node: Connection, voter: &Address, slot: u16) -> Result<Vote, Error> {
     let address = |node: &Value| {
         let [host, Value::Int(port), ..] = node.as_sequence()? else { return None };
         // A node that does not know its own name leaves it out.
         let host = redis::from_redis_value_ref::<String>(host).ok().filter(|host| !host.is_empty());
         Some((host.unwrap_or_else(|| voter.0.clone()), u16::try_from(*port).ok()?))
     };
-    let ranges: Vec<Value> = redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut node).await?;
+    let ranges: Vec<Value> =
+        redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut node.client).await?;
     let (mut primary, mut peers) = (None, Vec::new());
     for range in &ranges {
         let Some([Value::Int(first), Value::Int(last), nodes @ ..]) = range.as_sequence() else {
