@@ -1,8 +1,6 @@
 //! The conformance suite, and the same promises through the layer, on every store.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use hooklatch::store::Store;
@@ -10,29 +8,8 @@ use hooklatch::{MemoryStore, RedisStore, SqliteStore};
 use hooklatch_testkit::{check_store, idle};
 use hooklatch_tests::redis::{Cluster, Sentinels, Server};
 
+use crate::batches::Clock;
 use crate::rig::*;
-
-/// A wall clock that moves only when it is told to, in milliseconds.
-#[derive(Clone)]
-pub struct Clock(pub Arc<AtomicU64>);
-
-impl Clock {
-    pub fn new() -> Self {
-        Self(Arc::new(1_800_000_000_000.into()))
-    }
-
-    pub fn advance(&self, time: Duration) {
-        self.0.fetch_add(time.as_millis() as u64, Ordering::Relaxed);
-    }
-
-    pub async fn sqlite(&self, directory: &tempfile::TempDir) -> SqliteStore {
-        let millis = self.0.clone();
-        let store = SqliteStore::open(directory.path().join("webhooks.db")).await.unwrap();
-        store.with_clock(move || {
-            SystemTime::UNIX_EPOCH + Duration::from_millis(millis.load(Ordering::Relaxed))
-        })
-    }
-}
 
 /// Moves the store's clock, which is the server's plus a stored offset.
 pub fn shift_redis_clock<'a>(primaries: impl IntoIterator<Item = &'a Server>, millis: i64) {

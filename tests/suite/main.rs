@@ -2,6 +2,7 @@
 
 mod admin;
 mod answers;
+mod batches;
 mod cli;
 mod cli_verify;
 mod conformance;

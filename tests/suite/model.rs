@@ -11,7 +11,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::conformance::{Clock, shift_redis_clock};
+use crate::batches::Clock;
+use crate::conformance::shift_redis_clock;
 
 const KEYS: u8 = 6;
 const BACKLOG_LIMIT: usize = 4;

@@ -1,7 +1,5 @@
 //! Connecting to Redis, its settings, and one store under each kind of trouble.
 
-use std::time::Duration;
-
 use hooklatch::store::{Admission, Store};
 use hooklatch::{Inbox, RedisStore, StoreError};
 use hooklatch_testkit::idle;
@@ -11,11 +9,9 @@ use hooklatch_tests::process::Signal;
 use hooklatch_tests::redis::{Cluster, Sentinels, Server, free_port};
 use tokio::time::timeout;
 
+use crate::batches::{DAY, batch, check_clock_jumps, commit, pass_through};
 use crate::conformance::shift_redis_clock;
 use crate::rig::*;
-use crate::sqlite::{batch, check_clock_jumps, commit, pass_through};
-
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 async fn connect(server: &Server) -> RedisStore {
     RedisStore::connect(&server.url(), "test").await.unwrap()
@@ -93,6 +89,14 @@ async fn tls_with_a_password_and_an_acl_user() {
         let message = refusal(&format!("rediss://{login}127.0.0.1:{port}?ca={ca}")).await;
         assert!(message.contains(cause), "{message}");
     }
+
+    // No other test installs a provider, so this one can see both orders.
+    hooklatch_testkit::Target::url(&fanvue(), "http://127.0.0.1/").unwrap();
+    let own = rustls::crypto::aws_lc_rs::default_provider();
+    assert!(own.install_default().is_ok(), "the choice of a provider is left to the application");
+    let url = format!("rediss://app:hush@127.0.0.1:{port}?ca={cert}");
+    RedisStore::connect(&url, "test").await.unwrap();
+    assert!(refusal(&format!("rediss://127.0.0.1:{port}?ca={key}")).await.contains("no PEM"));
 }
 
 #[tokio::test]

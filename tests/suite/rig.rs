@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Once};
-use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, post};
@@ -20,8 +19,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tower::ServiceExt;
 
+pub use crate::batches::SECOND;
+
 pub const PATH: &str = "/webhooks/fanvue";
-pub const SECOND: Duration = Duration::from_secs(1);
 
 pub fn delivery(number: u64) -> Request<Full<Bytes>> {
     message(number).request(&fanvue(), PATH)

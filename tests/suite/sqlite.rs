@@ -1,70 +1,21 @@
 //! The SQLite file, and what can happen to it.
+//!
+//! `tests/beside/run` also builds this file alone, with the oldest and the newest rusqlite.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use hooklatch::store::{Admission, Batch, Change, NewEvent, Payload, Receipt, Store, Update, Work};
-use hooklatch::{Key, SqliteStore, StoreError};
+use hooklatch::store::{Admission, Store};
+use hooklatch::{SqliteStore, StoreError};
 use rusqlite::Connection;
 
-use crate::conformance::Clock;
-use crate::rig::*;
-
-const DAY: Duration = Duration::from_secs(24 * 3600);
-
-fn key(number: u64) -> Key {
-    Key(fastrand::Rng::with_seed(number).u128(..).to_be_bytes())
-}
-
-pub fn batch(
-    numbers: impl IntoIterator<Item = u64>,
-    retention: Duration,
-    bytes: usize,
-    claim: usize,
-) -> Arc<Batch> {
-    let payload = Payload { head: "head".into(), body: vec![7; bytes].into() };
-    let accepts = numbers
-        .into_iter()
-        .map(|number| NewEvent { key: key(number), retention, payload: payload.clone() })
-        .collect();
-    let work =
-        Work { endpoint: "e".into(), accepts, claim, backlog_limit: u64::MAX, updates: Vec::new() };
-    Arc::new(Batch { lease: 1, lease_time: 15 * SECOND, work: vec![work] })
-}
-
-pub async fn commit(store: &impl Store, batch: Arc<Batch>) -> Receipt {
-    store.commit(0, batch).await.unwrap().remove(0)
-}
-
-/// Accepts and finishes the events, and returns how many were new.
-pub async fn pass_through(
-    store: &impl Store,
-    numbers: std::ops::Range<u64>,
-    retention: Duration,
-    bytes: usize,
-) -> usize {
-    let claimed =
-        commit(store, batch(numbers.clone(), retention, bytes, numbers.count())).await.claimed;
-    let updates = claimed
-        .iter()
-        .map(|row| Update { key: row.key, lease: Some(1), change: Change::Remove })
-        .collect();
-    let work = vec![Work { endpoint: "e".into(), updates, ..Work::default() }];
-    commit(store, Arc::new(Batch { work, ..Batch::default() }))
-        .await
-        .applied
-        .into_iter()
-        .filter(|applied| *applied)
-        .count()
-}
+use crate::batches::*;
 
 fn number(directory: &tempfile::TempDir, query: &str) -> i64 {
     Connection::open(directory.path().join("webhooks.db"))
         .unwrap()
-        .query_one(query, [], |row| row.get(0))
+        .query_row(query, [], |row| row.get(0))
         .unwrap()
 }
 
@@ -230,20 +181,6 @@ async fn keys_that_a_restored_backup_lacks_are_forgotten() {
     let restore = "DELETE FROM keys; DELETE FROM key_log; UPDATE meta SET next_event = 1, step = 0";
     Connection::open(directory.path().join("webhooks.db")).unwrap().execute_batch(restore).unwrap();
     assert_eq!(pass_through(&store, 0..1, DAY, 0).await, 1);
-}
-
-/// A lease lapses on time however the system's clock is set meanwhile.
-pub async fn check_clock_jumps(store: &impl Store, shift: impl Fn(i64)) {
-    const YEAR: i64 = 365 * 24 * 3600 * 1000;
-    let claim = async || commit(store, batch([], DAY, 0, 10)).await.claimed.len();
-    assert_eq!(commit(store, batch([1], DAY, 10, 1)).await.claimed.len(), 1);
-    shift(YEAR);
-    assert_eq!(claim().await, 1, "a jump forward ends leases early");
-    assert_eq!(commit(store, batch([1], DAY, 10, 0)).await.admissions, [Admission::Duplicate]);
-    shift(-2 * YEAR);
-    assert_eq!(claim().await, 0);
-    shift(16_000);
-    assert_eq!(claim().await, 1, "a jump back does not stretch them");
 }
 
 #[tokio::test]

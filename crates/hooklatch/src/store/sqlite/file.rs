@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::Error;
 use super::keys::Keys;
@@ -39,6 +39,10 @@ impl Database {
                 {
                     std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
                 }
+                Err(error) if error.is_read_only() => {
+                    let fault = "it is read-only, or cannot be opened: check its owner, its mode and its file system";
+                    return Err(StoreError::Config(format!("{}: {fault}", path.display())));
+                }
                 Err(Error::Io(error)) => {
                     return Err(StoreError::Config(format!("{}: {error}", path.display())));
                 }
@@ -70,9 +74,6 @@ impl Database {
         )?;
         connection.busy_handler(Some(wait_for_lock::<3000>))?;
         connection.set_prepared_statement_cache_capacity(32);
-        if connection.is_readonly(MAIN_DB)? {
-            return Err(config("it is read-only: check its owner, its mode and its file system"));
-        }
 
         // Nothing is changed until the file is known to be ours, or empty.
         let is_empty = match identify(&connection)? {
@@ -89,7 +90,7 @@ impl Database {
             make_private(path)?;
         }
         let journal: String =
-            connection.query_one("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+            connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
         if journal != "wal" {
             return Err(config("its file system does not support SQLite's write-ahead log"));
         }
@@ -109,6 +110,8 @@ impl Database {
             transaction.commit()?;
         }
         check_format(&connection)?;
+        // SQLite opens a file that it cannot write as read-only, and says so at the first write.
+        connection.execute_batch("DELETE FROM meta WHERE false")?;
         Ok(Self {
             connection,
             keys: Keys::default(),
@@ -137,7 +140,7 @@ impl Database {
         }
         let free_pages =
             "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
-        let reusable: i64 = self.connection.query_one(free_pages, [], |row| row.get(0))?;
+        let reusable: i64 = self.connection.query_row(free_pages, [], |row| row.get(0))?;
         Ok(reusable as u64 >= reserve / 4 + 2 * bytes && disk.available_space() >= bytes)
     }
 
@@ -165,12 +168,12 @@ impl Database {
 fn identify(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
     let query =
         "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id";
-    connection.query_one(query, [], |row| Ok((row.get(0)?, row.get(1)?)))
+    connection.query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?)))
 }
 
 /// A newer release may migrate the file while this one has it open, so each commit checks.
 pub(super) fn check_format(connection: &Connection) -> Result<(), Error> {
-    match connection.prepare_cached("PRAGMA user_version")?.query_one([], |row| row.get(0))? {
+    match connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))? {
         FORMAT => Ok(()),
         found => Err(StoreError::NewerFormat { found }.into()),
     }

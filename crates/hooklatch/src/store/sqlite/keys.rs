@@ -146,7 +146,7 @@ impl Keys {
         let (first, last) = (first.to_be_bytes(), (first | u128::MAX >> BUCKET_BITS).to_be_bytes());
         let survey = "SELECT count(*), min(expires) FROM keys WHERE key BETWEEN ? AND ?";
         let (count, earliest): (i64, Option<i64>) =
-            connection.prepare_cached(survey)?.query_one([first, last], |row| row.try_into())?;
+            connection.prepare_cached(survey)?.query_row([first, last], |row| row.try_into())?;
         if earliest.is_none_or(|earliest| earliest > meta.now) {
             return Ok(count);
         }

@@ -21,7 +21,7 @@ impl Meta {
         let query =
             "SELECT clock, clock_offset, next_event, step, step_credit, stepped_at FROM meta";
         let (now, clock_offset, next_event, step, step_credit, stepped_at) =
-            connection.prepare_cached(query)?.query_one([], |row| row.try_into())?;
+            connection.prepare_cached(query)?.query_row([], |row| row.try_into())?;
         Ok(Self { now, clock_offset, next_event, step, step_credit, stepped_at })
     }
 

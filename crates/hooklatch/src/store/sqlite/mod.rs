@@ -151,6 +151,11 @@ impl Error {
         }
     }
 
+    /// On a read-only file system, SQLite cannot open the log beside the file.
+    fn is_read_only(&self) -> bool {
+        matches!(self.code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen))
+    }
+
     /// Closing the last connection deletes the log, and a full disk could not hold a new one.
     fn needs_reopening(&self) -> bool {
         !matches!(self, Self::NoRoom)
