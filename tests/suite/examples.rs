@@ -114,7 +114,7 @@ async fn the_receiver_serves_every_sender_and_its_own_state() {
     let (_, metrics) = client::get(receiver.address, "/metrics").await.unwrap();
     assert!(
         metrics.contains(
-            r#"hooklatch_deliveries_total{endpoint="slack",outcome="duplicate",reason=""} 1"#
+            r#"hooklatch_deliveries_total{webhook_endpoint="slack",outcome="duplicate",reason=""} 1"#
         ),
         "{metrics}"
     );

@@ -1,6 +1,7 @@
 //! One binary for all integration tests, since linking is most of what each would cost.
 
 mod admin;
+mod alerts;
 mod answers;
 mod batches;
 mod cli;

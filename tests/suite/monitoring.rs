@@ -1,10 +1,13 @@
 //! Metrics, health and logs.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use hooklatch::{MemoryStore, Provider};
 use hooklatch_testkit::{idle, signed};
 use hooklatch_tests::load::{SECRET, fanvue, message};
 use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_util::MetricKindMask;
 
 use crate::rig::*;
 
@@ -41,22 +44,22 @@ async fn metrics_count_each_outcome() {
 
     let text = recorder.handle().render();
     let expected = [
-        r#"deliveries_total{endpoint="fanvue",outcome="accepted",reason=""} 4"#,
-        r#"deliveries_total{endpoint="fanvue",outcome="duplicate",reason=""} 1"#,
-        r#"deliveries_total{endpoint="fanvue",outcome="ignored",reason=""} 1"#,
-        r#"deliveries_total{endpoint="fanvue",outcome="rejected",reason="wrong_signature"} 1"#,
-        r#"deliveries_total{endpoint="fanvue",outcome="unavailable",reason="store_unavailable"} 1"#,
-        r#"ack_seconds_count{endpoint="fanvue"} 8"#,
-        r#"handler_seconds_count{endpoint="fanvue"} 4"#,
-        r#"handled_total{endpoint="fanvue"} 1"#,
-        r#"retries_total{endpoint="fanvue"} 2"#,
-        r#"dead_letters_total{endpoint="fanvue"} 1"#,
-        r#"stored_dead_letters{endpoint="fanvue"} 1"#,
-        r#"backlog{endpoint="fanvue"} 2"#,
-        r#"oldest_waiting_seconds{endpoint="fanvue"} 8"#,
-        r#"consecutive_failures{endpoint="fanvue"} 1"#,
-        r#"consecutive_refusals{endpoint="fanvue"} 1"#,
-        r#"failure_limit{endpoint="fanvue"} 20"#,
+        r#"deliveries_total{webhook_endpoint="fanvue",outcome="accepted",reason=""} 4"#,
+        r#"deliveries_total{webhook_endpoint="fanvue",outcome="duplicate",reason=""} 1"#,
+        r#"deliveries_total{webhook_endpoint="fanvue",outcome="ignored",reason=""} 1"#,
+        r#"deliveries_total{webhook_endpoint="fanvue",outcome="rejected",reason="wrong_signature"} 1"#,
+        r#"deliveries_total{webhook_endpoint="fanvue",outcome="unavailable",reason="store_unavailable"} 1"#,
+        r#"ack_seconds_count{webhook_endpoint="fanvue"} 8"#,
+        r#"handler_seconds_count{webhook_endpoint="fanvue"} 4"#,
+        r#"handled_total{webhook_endpoint="fanvue"} 1"#,
+        r#"retries_total{webhook_endpoint="fanvue"} 2"#,
+        r#"dead_letters_total{webhook_endpoint="fanvue"} 1"#,
+        r#"stored_dead_letters{webhook_endpoint="fanvue"} 1"#,
+        r#"backlog{webhook_endpoint="fanvue"} 2"#,
+        r#"oldest_waiting_seconds{webhook_endpoint="fanvue"} 8"#,
+        r#"consecutive_failures{webhook_endpoint="fanvue"} 1"#,
+        r#"consecutive_refusals{webhook_endpoint="fanvue"} 1"#,
+        r#"failure_limit{webhook_endpoint="fanvue"} 20"#,
     ];
     for line in expected {
         assert!(
@@ -65,6 +68,29 @@ async fn metrics_count_each_outcome() {
         );
     }
     assert!(!text.contains("junk") && !text.contains("creator"), "no label comes from a request");
+}
+
+#[tokio::test]
+async fn metrics_outlive_an_exporters_idle_timeout() {
+    let builder = PrometheusBuilder::new().idle_timeout(MetricKindMask::ALL, Some(Duration::ZERO));
+    let recorder = builder.build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let rig = Rig::new();
+    for number in 0..2 {
+        rig.send(number).await;
+        idle(&rig.inbox).await;
+        // Each scrape drops the series that have not changed since the one before.
+        let [fresh, _, last] = [(); 3].map(|()| recorder.handle().render());
+        for line in [
+            r#"deliveries_total{webhook_endpoint="fanvue",outcome="accepted",reason=""} 1"#,
+            r#"handled_total{webhook_endpoint="fanvue"} 1"#,
+            r#"ack_seconds_count{webhook_endpoint="fanvue"} 1"#,
+            r#"failure_limit{webhook_endpoint="fanvue"} 20"#,
+            r#"last_success_timestamp_seconds{webhook_endpoint="fanvue"} 1"#,
+        ] {
+            assert!(fresh.contains(line) && !last.contains(line), "{line} in\n{fresh}\n{last}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

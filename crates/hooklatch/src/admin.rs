@@ -15,7 +15,7 @@ use crate::head::{Facts, Head};
 use crate::layer::matches_pattern;
 use crate::store::{Batch, Change, Position, Row, Update, Work, in_time};
 use crate::worker::Queue;
-use crate::{Event, Inbox, Key, State, Stats, StoreError, monitor};
+use crate::{Event, Inbox, Key, State, Stats, StoreError, meters};
 
 /// The most rows that one page visits or one commit changes, so that no store call is slow.
 const PAGE_ROWS: usize = 1000;
@@ -76,6 +76,7 @@ pub struct ParseCursorError;
 impl Inbox {
     /// Counts for each endpoint that has stored an event, by name. It also refreshes the gauges.
     pub async fn stats(&self) -> Result<Vec<Stats>, StoreError> {
+        self.0.endpoints.read().iter().for_each(|endpoint| endpoint.monitor.refresh());
         let parts =
             try_join_all(self.partitions().map(|partition| in_time(self.0.store.stats(partition))))
                 .await?;
@@ -91,7 +92,12 @@ impl Inbox {
                 oldest_waiting: total.oldest_waiting.max(part.oldest_waiting),
             };
         }
-        totals.values().for_each(monitor::publish);
+        for endpoint in self.0.endpoints.read().iter() {
+            if !totals.contains_key(&*endpoint.name) {
+                meters::publish(&Stats { endpoint: endpoint.name.to_string(), ..Stats::default() });
+            }
+        }
+        totals.values().for_each(meters::publish);
         Ok(totals.into_values().collect())
     }
 

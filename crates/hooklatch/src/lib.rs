@@ -40,6 +40,7 @@ mod event;
 mod head;
 mod inbox;
 mod layer;
+mod meters;
 mod monitor;
 pub mod store;
 mod worker;

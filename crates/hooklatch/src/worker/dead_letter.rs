@@ -26,7 +26,7 @@ impl DeadLetter {
         {
             return;
         }
-        self.endpoint.monitor.meters().dead_letters.increment(1);
+        self.endpoint.monitor.meters.dead_letters.add(1);
         if let Some(callback) = &worker.on_dead_letter
             && tokio::time::timeout(CALLBACK_TIMEOUT, callback(self.record.clone())).await.is_err()
         {

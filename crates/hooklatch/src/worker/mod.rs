@@ -170,7 +170,6 @@ async fn watch(inbox: Inbox, partition: usize) {
 
 async fn refresh_gauges(inbox: Inbox) {
     loop {
-        inbox.0.endpoints.read().iter().for_each(|endpoint| _ = endpoint.monitor.meters());
         // The committers report a store that is down.
         let _ = inbox.stats().await;
         tokio::time::sleep(GAUGE_INTERVAL).await;

@@ -129,12 +129,12 @@ impl Run {
 
         let started = Instant::now();
         let result = self.call(&payload, &settings, leased_until).await;
-        let meters = self.endpoint.monitor.meters();
+        let meters = &self.endpoint.monitor.meters;
         meters.handler_time.record(started.elapsed());
         match result {
             Ok(()) => {
                 tracing::debug!("handled");
-                meters.handled.increment(1);
+                meters.handled.add(1);
                 self.update = Update { key, lease: Some(token), change: Change::Remove };
             }
             Err(failure) if failure.is_final || attempts >= settings.max_attempts => {
@@ -143,7 +143,7 @@ impl Run {
             Err(failure) => {
                 let delay = settings.backoff(attempts);
                 tracing::warn!(retry_in = ?delay, "{}. `hooklatch events show {key}` has more", failure.summary);
-                meters.retries.increment(1);
+                meters.retries.add(1);
                 self.update = Lease { lapses: 0, ..self.lease }.update(
                     State::Waiting,
                     delay,
