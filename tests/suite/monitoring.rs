@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use hooklatch::{MemoryStore, Provider};
+use hooklatch::{MemoryStore, Provider, Secrets, Tenant};
 use hooklatch_testkit::{idle, signed};
 use hooklatch_tests::load::{SECRET, fanvue, message};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -154,14 +154,44 @@ async fn secrets_and_payloads_stay_out_of_the_log() {
         signed(
             &fanvue(),
             &format!("{PATH}?token=hush"),
-            r#"{"id":"hush\n","type":"hush","card":"hush"}"#,
+            r#"{"id":"evt_1","type":"t","card":"hush"}"#,
         ),
     )
     .await;
     idle(&inbox).await;
 
     let log = take_log();
-    assert!(log.contains("dead letter") && log.contains("event{endpoint=\"fanvue\" key="), "{log}");
+    assert!(log.contains("dead letter"), "{log}");
     let debug = format!("{inbox:?} {layer:?} {app:?}");
     assert!([log, debug].iter().all(|text| !text.contains("hush") && !text.contains(&SECRET[6..])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_line_about_an_event_names_it() {
+    take_log();
+    let store = Flaky::new(MemoryStore::new());
+    let (inbox, worker) = hooklatch::Inbox::new(store.clone());
+    let secrets =
+        Secrets::per_tenant(Provider::fanvue(), async |_| Ok(Some(Tenant::new("ada", [SECRET]))));
+    let handler = Runs::default().route(async |event| {
+        tracing::info!(target: "hooklatch_user", "in the handler");
+        if event.attempt() == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::GONE }
+    });
+    let app = axum::Router::new().route(PATH, handler).route_layer(inbox.layer("fanvue", secrets));
+    worker.spawn(app.clone());
+    let body = format!(r#"{{"id":"evt\n\u001b{}","type":"paid"}}"#, "1".repeat(100_000));
+    for fault in [Fault::None, Fault::None, Fault::Down] {
+        store.set(fault);
+        call(&app, signed(&fanvue(), PATH, body.clone())).await;
+        inbox.idle().await.unwrap();
+    }
+
+    let (log, key) = (take_log(), listed(&inbox, hooklatch::State::Dead).await[0].event.key());
+    for what in ["accepted", "in the handler", "retry_in", "dead letter", "duplicate", "status=503"]
+    {
+        let line = log.lines().find(|line| line.contains(what)).expect(what);
+        let fields =
+            [r#"id="evt\n\u{1b}111"#, r#"type="paid""#, r#"tenant="ada""#, &format!("key={key}")];
+        assert!(fields.iter().all(|field| line.contains(field)) && line.len() < 1000, "{line}");
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -250,16 +250,11 @@ impl Record {
     /// A damaged head gives a record with empty facts, so that its body can still be rescued.
     pub(crate) fn new(endpoint: Arc<str>, row: Row) -> Self {
         let Head { facts, uri, headers, .. } =
-            Head::decode(&row.payload.head).unwrap_or_else(|| {
-                let received_at = SystemTime::UNIX_EPOCH;
-                let facts = Facts {
-                    received_at,
-                    occurred_at: None,
-                    id: None,
-                    event_type: None,
-                    tenant: None,
-                };
-                Head { facts, routed: false, uri: Uri::default(), headers: HeaderMap::new() }
+            Head::decode(&row.payload.head).unwrap_or_else(|| Head {
+                facts: Facts::unknown(),
+                routed: false,
+                uri: Uri::default(),
+                headers: HeaderMap::new(),
             });
         let event = Event { endpoint, key: row.key, attempt: row.attempts, facts };
         Self { event, state: row.state, reason: row.reason, uri, headers, body: row.payload.body }

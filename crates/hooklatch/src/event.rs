@@ -13,7 +13,7 @@ pub struct Event {
     pub(crate) endpoint: Arc<str>,
     pub(crate) key: Key,
     pub(crate) attempt: u32,
-    pub(crate) facts: Facts,
+    pub(crate) facts: Arc<Facts>,
 }
 
 impl Event {
@@ -55,6 +55,42 @@ impl Event {
     /// When its first copy arrived here.
     pub fn received_at(&self) -> SystemTime {
         self.facts.received_at
+    }
+}
+
+/// Calls a `tracing` macro with the fields by which support finds an event.
+macro_rules! log_event {
+    ($macro:ident, $event:expr, $($rest:tt)+) => {{
+        let event: &$crate::Event = $event;
+        tracing::$macro!(
+            endpoint = event.endpoint(),
+            id = event.id().map($crate::event::for_log),
+            "type" = event.event_type().map($crate::event::for_log),
+            tenant = event.tenant().map($crate::event::for_log),
+            key = %event.key(),
+            $($rest)+
+        )
+    }};
+}
+pub(crate) use log_event;
+
+/// A sender's text may be as long as its body.
+pub(crate) fn for_log(text: &str) -> &str {
+    &text[..text.floor_char_boundary(256)]
+}
+
+impl Event {
+    /// The span around a handler, so that its own log lines name the event too.
+    pub(crate) fn span(&self) -> tracing::Span {
+        tracing::info_span!(
+            "event",
+            endpoint = self.endpoint(),
+            id = self.id().map(for_log),
+            "type" = self.event_type().map(for_log),
+            tenant = self.tenant().map(for_log),
+            key = %self.key,
+            attempt = self.attempt,
+        )
     }
 }
 

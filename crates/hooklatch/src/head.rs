@@ -4,6 +4,7 @@
 //! and then the value; a time is `u64` seconds and `u32` nanoseconds since 1970. The fields follow
 //! in the order of [`Head`], and header names and values alternate to the end.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut, Bytes};
@@ -21,11 +22,19 @@ pub(crate) struct Facts {
 
 #[derive(Clone)]
 pub(crate) struct Head {
-    pub(crate) facts: Facts,
+    pub(crate) facts: Arc<Facts>,
     /// A router matched the request to a route, so a fallback must not handle it later.
     pub(crate) routed: bool,
     pub(crate) uri: Uri,
     pub(crate) headers: HeaderMap,
+}
+
+impl Facts {
+    /// What stands in for the facts of a damaged head.
+    pub(crate) fn unknown() -> Arc<Self> {
+        let received_at = SystemTime::UNIX_EPOCH;
+        Arc::new(Self { received_at, occurred_at: None, id: None, event_type: None, tenant: None })
+    }
 }
 
 impl Head {
@@ -78,7 +87,7 @@ impl Head {
                 )
                 .ok()?;
         }
-        Some(Self { facts, routed, uri, headers })
+        Some(Self { facts: facts.into(), routed, uri, headers })
     }
 }
 

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::Rejection;
+use crate::event::log_event;
 use crate::layer::Outcome;
 use crate::meters::Meters;
+use crate::{Event, Rejection};
 
 /// How often one cause may be logged for one endpoint.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -64,10 +65,15 @@ impl Monitor {
     }
 
     /// Records a request that got a 2xx, or was passed on as authentic.
-    pub(crate) fn answered(&self, outcome: Outcome, started: Instant) {
+    pub(crate) fn answered(&self, outcome: Outcome, event: Option<&Event>, started: Instant) {
         let meters = &self.meters;
         meters.ack_time.record(started.elapsed());
-        tracing::debug!(outcome = outcome.code(), "answered");
+        match event {
+            Some(event) => log_event!(debug, event, outcome = outcome.code(), "answered"),
+            None => {
+                tracing::debug!(endpoint = &*self.endpoint, outcome = outcome.code(), "answered")
+            }
+        }
         match outcome {
             Outcome::Accepted => meters.accepted.add(1),
             Outcome::Duplicate => meters.duplicate.add(1),
@@ -87,18 +93,28 @@ impl Monitor {
         }
     }
 
-    /// Records a request that got no 2xx. `is_our_failure` if the sender is known to be blameless.
-    pub(crate) fn rejected(&self, rejection: Rejection, is_our_failure: bool, started: Instant) {
+    /// Records a request that got no 2xx. It has an `event` if it proved authentic.
+    pub(crate) fn rejected(&self, rejection: Rejection, event: Option<&Event>, started: Instant) {
         let (endpoint, meters, reason) = (&*self.endpoint, &self.meters, rejection.code());
         meters.ack_time.record(started.elapsed());
         let outcome = if rejection.status().is_server_error() { "unavailable" } else { "rejected" };
         meters.deliveries(outcome, reason).add(1);
-        tracing::debug!(outcome, reason, "answered");
-        if self.may_log(reason) {
-            let status = rejection.status().as_u16();
-            tracing::warn!(endpoint, status, reason, "{rejection} (logged at most once a minute)");
+        let status = rejection.status().as_u16();
+        match event {
+            // Only a sender can cause these, and each names an event that may never come again.
+            Some(event) => log_event!(warn, event, status, reason, "{rejection}"),
+            None if self.may_log(reason) => {
+                tracing::warn!(
+                    endpoint,
+                    status,
+                    reason,
+                    "{rejection} (logged at most once a minute)"
+                );
+            }
+            None => tracing::debug!(endpoint, status, reason, "{rejection}"),
         }
 
+        let is_our_failure = event.is_some() || rejection == Rejection::LookupFailed;
         let mut health = self.health.lock();
         let (run, what) = if is_our_failure {
             (&mut health.failures, "deliveries in a row have failed")

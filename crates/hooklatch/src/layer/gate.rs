@@ -52,25 +52,23 @@ impl<'a> Gate<'a> {
     ) -> Result<Authentic, Box<Response<Full<Bytes>>>> {
         self.check(uploads, parts, body).await.map_err(|stop| match stop {
             Stop::Handshake(answer) => {
-                self.record(Outcome::Handshake);
+                self.record(Outcome::Handshake, None);
                 Box::new(answer.map(Full::from))
             }
-            Stop::Rejected(rejection) => {
-                Box::new(self.reject(rejection, rejection == Rejection::LookupFailed))
-            }
+            Stop::Rejected(rejection) => Box::new(self.reject(rejection, None)),
         })
     }
 
-    pub(super) fn record(&self, outcome: Outcome) {
-        self.endpoint.monitor.answered(outcome, self.started);
+    pub(super) fn record(&self, outcome: Outcome, event: Option<&Event>) {
+        self.endpoint.monitor.answered(outcome, event, self.started);
     }
 
     pub(super) fn reject(
         &self,
         rejection: Rejection,
-        is_our_failure: bool,
+        event: Option<&Event>,
     ) -> Response<Full<Bytes>> {
-        self.endpoint.monitor.rejected(rejection, is_our_failure, self.started);
+        self.endpoint.monitor.rejected(rejection, event, self.started);
         rejection.response()
     }
 
@@ -118,7 +116,12 @@ impl<'a> Gate<'a> {
             tenant,
         };
         Ok(Authentic {
-            event: Event { endpoint: self.endpoint.name.clone(), key, attempt: 1, facts },
+            event: Event {
+                endpoint: self.endpoint.name.clone(),
+                key,
+                attempt: 1,
+                facts: facts.into(),
+            },
             body,
         })
     }

@@ -14,7 +14,6 @@ use http_body::Body;
 use http_body_util::Full;
 use tokio::time::timeout_at;
 use tower::{Layer, Service};
-use tracing::Instrument;
 
 use super::gate::{Authentic, Gate};
 use super::{Outcome, headers, matches_pattern, route};
@@ -22,7 +21,7 @@ use crate::endpoint::{Endpoint, Settings};
 use crate::head::Head;
 use crate::store::{Admission, NewEvent, Payload};
 use crate::worker::Call;
-use crate::{BoxError, Inbox, Rejection, Secrets};
+use crate::{BoxError, Event, Inbox, Rejection, Secrets};
 
 /// Verifies, dedupes, stores and acks deliveries, and later runs the route that it wraps.
 ///
@@ -124,8 +123,7 @@ where
         let (mut parts, body) = request.into_parts();
         let config = &self.layer.0;
         let Some(call) = parts.extensions.remove::<Call>() else {
-            let span = tracing::debug_span!("delivery", endpoint = &*config.endpoint.name);
-            return Box::pin(config.clone().receive(parts, body).instrument(span));
+            return Box::pin(config.clone().receive(parts, body));
         };
 
         // The worker is calling: this request is already verified and stored.
@@ -147,25 +145,22 @@ impl Config {
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let gate = Gate::new(&self.endpoint, &self.secrets);
-        let authentic = match gate.pass(&self.inbox.0.uploads, &mut parts, body).await {
-            Ok(authentic) => authentic,
-            Err(answer) => return Ok(*answer),
-        };
-        let stored = timeout_at(gate.deadline, self.store(&parts, authentic)).await;
+        let Authentic { event, body } =
+            match gate.pass(&self.inbox.0.uploads, &mut parts, body).await {
+                Ok(authentic) => authentic,
+                Err(answer) => return Ok(*answer),
+            };
+        let stored = timeout_at(gate.deadline, self.store(&parts, &event, body)).await;
         Ok(match stored.unwrap_or(Err(Rejection::StoreUnavailable)) {
             Ok(outcome) => {
-                gate.record(outcome);
+                gate.record(outcome, Some(&event));
                 outcome.response()
             }
-            Err(rejection) => gate.reject(rejection, true),
+            Err(rejection) => gate.reject(rejection, Some(&event)),
         })
     }
 
-    async fn store(
-        &self,
-        parts: &Parts,
-        Authentic { event, body }: Authentic,
-    ) -> Result<Outcome, Rejection> {
+    async fn store(&self, parts: &Parts, event: &Event, body: Bytes) -> Result<Outcome, Rejection> {
         if let (Some(patterns), Some(event_type)) = (&self.types, event.event_type())
             && !patterns.iter().any(|pattern| matches_pattern(pattern, event_type))
         {

@@ -83,8 +83,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (config, inner) = (self.layer.0.clone(), self.inner.clone());
-        let span = tracing::debug_span!("delivery", endpoint = &*config.endpoint.name);
-        let verify = async move {
+        Box::pin(async move {
             let (mut parts, body) = request.into_parts();
             let gate = Gate::new(&config.endpoint, &config.secrets);
             let Authentic { event, body } = match gate.pass(&config.uploads, &mut parts, body).await
@@ -92,13 +91,13 @@ where
                 Ok(authentic) => authentic,
                 Err(answer) => return Ok(answer.map(Either::Right)),
             };
-            gate.record(Outcome::Verified);
+            gate.record(Outcome::Verified, Some(&event));
+            let span = event.span();
             parts.extensions.insert(event);
             let mut request = Request::from_parts(parts, Full::new(body));
             route::lift_body_limit(&mut request);
-            Ok(inner.oneshot(request).await?.map(Either::Left))
-        };
-        Box::pin(verify.instrument(span))
+            Ok(inner.oneshot(request).instrument(span).await?.map(Either::Left))
+        })
     }
 }
 

@@ -16,7 +16,7 @@ use tower::{Service, ServiceExt};
 
 use crate::endpoint::Endpoint;
 use crate::head::Head;
-use crate::{BoxError, Event, Key};
+use crate::{BoxError, Event};
 
 /// How much of a failed handler's answer is kept as the reason.
 const EXCERPT_BYTES: usize = 1000;
@@ -47,8 +47,7 @@ impl Call {
     /// The request for one attempt at a stored event.
     pub(super) fn rebuild(
         endpoint: &Arc<Endpoint>,
-        key: Key,
-        attempt: u32,
+        event: Event,
         head: Head,
         body: Bytes,
     ) -> (Self, Request<Full<Bytes>>) {
@@ -57,7 +56,6 @@ impl Call {
         *request.uri_mut() = head.uri;
         *request.headers_mut() = head.headers;
         request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-        let event = Event { endpoint: endpoint.name.clone(), key, attempt, facts: head.facts };
         let exchange = Exchange {
             endpoint: endpoint.clone(),
             routed: head.routed,

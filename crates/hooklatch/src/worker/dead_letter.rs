@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::endpoint::Endpoint;
+use crate::event::log_event;
 use crate::{Record, State};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,7 +31,11 @@ impl DeadLetter {
         if let Some(callback) = &worker.on_dead_letter
             && tokio::time::timeout(CALLBACK_TIMEOUT, callback(self.record.clone())).await.is_err()
         {
-            tracing::warn!(%key, "the dead letter callback was cancelled after {CALLBACK_TIMEOUT:?}");
+            log_event!(
+                warn,
+                &self.record.event,
+                "the dead letter callback was cancelled after {CALLBACK_TIMEOUT:?}"
+            );
         }
     }
 }

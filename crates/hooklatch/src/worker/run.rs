@@ -17,9 +17,10 @@ use super::dead_letter::DeadLetter;
 use super::queue::RunResult;
 use super::{Call, Context, Queue};
 use crate::endpoint::{Endpoint, Settings};
+use crate::event::log_event;
 use crate::head::Head;
 use crate::store::{Change, Payload, Row, Update};
-use crate::{Key, Record, State};
+use crate::{Event, Key, Record, State};
 
 /// After this many lapsed leases in a row, an event may be what kills the process. Such suspects
 /// run one at a time, so that those which only ran beside the culprit can finish.
@@ -47,6 +48,7 @@ pub(super) struct Run {
     partition: usize,
     endpoint: Arc<Endpoint>,
     lease: Lease,
+    event: Event,
     /// Until the attempt ends, this gives the event back.
     update: Update,
     dead_letter: Option<Box<DeadLetter>>,
@@ -83,6 +85,7 @@ impl Run {
         partition: usize,
         endpoint: Arc<Endpoint>,
         lease: Lease,
+        event: Event,
     ) -> Self {
         let update = lease.release(Duration::ZERO);
         Self {
@@ -90,23 +93,20 @@ impl Run {
             partition,
             endpoint,
             lease,
+            event,
             update,
             dead_letter: None,
             is_the_suspect: false,
         }
     }
 
-    pub(super) fn attempt(
-        self,
+    /// `head` is `None` if it is damaged.
+    pub(super) async fn attempt(
+        mut self,
+        head: Option<Head>,
         payload: Payload,
         leased_until: Instant,
-    ) -> impl Future<Output = ()> {
-        let Lease { key, attempts: attempt, .. } = self.lease;
-        let span = tracing::info_span!("event", endpoint = &*self.endpoint.name, %key, attempt);
-        self.decide(payload, leased_until).instrument(span)
-    }
-
-    async fn decide(mut self, payload: Payload, leased_until: Instant) {
+    ) {
         let settings = self.endpoint.settings();
         let Lease { key, token, attempts, lapses } = self.lease;
         if lapses >= FATAL_LAPSES || (lapses > 0 && attempts > settings.max_attempts) {
@@ -128,12 +128,12 @@ impl Run {
         }
 
         let started = Instant::now();
-        let result = self.call(&payload, &settings, leased_until).await;
+        let result = self.call(head, &payload, &settings, leased_until).await;
         let meters = &self.endpoint.monitor.meters;
         meters.handler_time.record(started.elapsed());
         match result {
             Ok(()) => {
-                tracing::debug!("handled");
+                log_event!(debug, &self.event, attempt = attempts, "handled");
                 meters.handled.add(1);
                 self.update = Update { key, lease: Some(token), change: Change::Remove };
             }
@@ -142,7 +142,7 @@ impl Run {
             }
             Err(failure) => {
                 let delay = settings.backoff(attempts);
-                tracing::warn!(retry_in = ?delay, "{}. `hooklatch events show {key}` has more", failure.summary);
+                log_event!(warn, &self.event, attempt = attempts, retry_in = ?delay, "{}. `hooklatch events show {key}` has more", failure.summary);
                 meters.retries.add(1);
                 self.update = Lease { lapses: 0, ..self.lease }.update(
                     State::Waiting,
@@ -155,24 +155,20 @@ impl Run {
 
     async fn call(
         &self,
+        head: Option<Head>,
         payload: &Payload,
         settings: &Settings,
         leased_until: Instant,
     ) -> Result<(), Failure> {
-        let Some(head) = Head::decode(&payload.head) else {
+        let Some(head) = head else {
             return Err(Failure {
                 is_final: true,
                 ..Failure::new("the stored request is damaged")
             });
         };
         let uri = head.uri.clone();
-        let (call, request) = Call::rebuild(
-            &self.endpoint,
-            self.lease.key,
-            self.lease.attempts,
-            head,
-            payload.body.clone(),
-        );
+        let (call, request) =
+            Call::rebuild(&self.endpoint, self.event.clone(), head, payload.body.clone());
         // Boxed on first use: the timers are most of the task, and a quick handler needs none. They are
         // polled after the handler, which may have used up the task's budget.
         let cut_off = async {
@@ -186,7 +182,7 @@ impl Run {
                 failure = cut_off => Err(failure),
             }
         };
-        let ended = AssertUnwindSafe(race)
+        let ended = AssertUnwindSafe(race.instrument(self.event.span()))
             .catch_unwind()
             .await
             .unwrap_or_else(|panic| Err(panicked(panic)));
@@ -203,7 +199,7 @@ impl Run {
         let summary =
             format!("the router answered {answer}, and {path:?} did not reach its hooklatch layer");
         if self.endpoint.monitor.may_log("missed layer") {
-            tracing::error!("{summary}. {FIX}");
+            log_event!(error, &self.event, "{summary}. {FIX}");
         }
         // A 2xx may be the handler's own, on a route without the layer. Each retry would run it again.
         let is_final = status.is_some_and(|status| status.is_success());
@@ -231,7 +227,10 @@ impl Run {
 
     fn bury(&mut self, failure: &Failure, payload: Payload) {
         let Lease { key, attempts, lapses, .. } = self.lease;
-        tracing::error!(
+        log_event!(
+            error,
+            &self.event,
+            attempt = attempts,
             "{}. The event is now a dead letter: `hooklatch events show {key}` has more",
             failure.summary
         );

@@ -21,7 +21,7 @@ use super::queue::{Accept, RunResult};
 use super::run::Lease;
 use super::{Context, Queue};
 use crate::endpoint::Endpoint;
-use crate::{Key, store};
+use crate::{Event, Key, store};
 
 /// How often to look for lapsed leases, and for events that no one announced.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,6 +53,7 @@ struct Tracked {
 struct Running {
     endpoint: usize,
     lease: Lease,
+    event: Event,
     task: AbortHandle,
 }
 

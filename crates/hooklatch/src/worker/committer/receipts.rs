@@ -4,10 +4,12 @@ use tokio::time::Instant;
 
 use super::plan::Plan;
 use super::{Committer, POLL_INTERVAL, Running};
-use crate::Key;
+use crate::event::log_event;
+use crate::head::{Facts, Head};
 use crate::store::{CLAIM_BYTES, Receipt};
 use crate::worker::queue::RunResult;
 use crate::worker::run::{Lease, Run};
+use crate::{Event, Key};
 
 impl Committer {
     pub(super) fn settle(&mut self, plan: Plan, receipts: Vec<Receipt>) {
@@ -31,10 +33,7 @@ impl Committer {
                         _ = tokio::spawn(letter.announce(applied))
                     }
                     (None, false) => self.cancel(update.key),
-                    (Some(_), false) => {
-                        tracing::debug!(key = %update.key, "a result came after its lease had ended")
-                    }
-                    (_, true) => {}
+                    _ => {}
                 }
             }
 
@@ -49,10 +48,26 @@ impl Committer {
             context.give_back(&endpoint, work.claim.saturating_sub(receipt.claimed.len()));
             for row in receipt.claimed {
                 let lease = Lease::of(&row, plan.batch.lease);
-                let run = Run::new(context.clone(), self.partition, endpoint.clone(), lease);
-                let task = tokio::spawn(run.attempt(row.payload, leased_until)).abort_handle();
-                if let Some(earlier) =
-                    self.running.insert(row.key, Running { endpoint: share.endpoint, lease, task })
+                let head = Head::decode(&row.payload.head);
+                let facts = head.as_ref().map_or_else(Facts::unknown, |head| head.facts.clone());
+                let event = Event {
+                    endpoint: endpoint.name.clone(),
+                    key: row.key,
+                    attempt: row.attempts,
+                    facts,
+                };
+                let run = Run::new(
+                    context.clone(),
+                    self.partition,
+                    endpoint.clone(),
+                    lease,
+                    event.clone(),
+                );
+                let task =
+                    tokio::spawn(run.attempt(head, row.payload, leased_until)).abort_handle();
+                if let Some(earlier) = self
+                    .running
+                    .insert(row.key, Running { endpoint: share.endpoint, lease, event, task })
                 {
                     earlier.task.abort();
                 }
@@ -68,7 +83,11 @@ impl Committer {
     fn cancel(&self, key: Key) {
         if let Some(running) = self.running.get(&key).filter(|running| !running.task.is_finished())
         {
-            tracing::warn!(%key, "another worker has taken this event over: cancelling its handler here");
+            log_event!(
+                warn,
+                &running.event,
+                "another worker has taken this event over: cancelling its handler here"
+            );
             running.task.abort();
         }
     }
