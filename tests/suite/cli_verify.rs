@@ -88,6 +88,23 @@ async fn each_cause_is_named() {
 }
 
 #[tokio::test]
+async fn json_that_a_proxy_rewrote_is_called_reformatted() {
+    let value = serde_json::json!({"id": "é/<", "data": [1, {}]});
+    let (compact, indented) = (value.to_string(), format!("{value:#}"));
+    let escaped = compact.replace('é', "\\u00e9").replace('/', "\\/");
+    let spellings = [&compact, &indented, &escaped, &format!("{compact}\n")];
+    for (signed, arrived) in spellings.iter().flat_map(|a| spellings.map(|b| (*a, b))) {
+        let headers =
+            Provider::github().secret(SECRET).unwrap().sign("1", signed.as_bytes()).unwrap();
+        let ran =
+            hooklatch("verify github -", SECRET, client::post("/", &headers, arrived.as_bytes()))
+                .await;
+        let expected = if signed == arrived { "Verified" } else { "reformatted" };
+        assert!(ran.stdout.contains(expected), "{signed} as {arrived}: {ran:?}");
+    }
+}
+
+#[tokio::test]
 async fn synapses_scheme_is_found_and_printed_as_rust() {
     macro_rules! schemes {
         ($($scheme:expr,)*) => { [$(($scheme, stringify!($scheme)),)*] };

@@ -43,7 +43,18 @@ pub fn diagnose(provider: &Provider, secret: &str, capture: &Capture) -> Option<
         .chain(guesses::schemes(&capture.headers))
         .collect();
 
-    for (change, body) in guesses::bodies(&capture.body) {
+    // There are hundreds of ways to spell JSON, so those are tried under the provider's scheme alone.
+    let bodies = [(None, capture.body.clone(), &schemes[..])]
+        .into_iter()
+        .chain(
+            guesses::likely_repairs(&capture.body)
+                .map(|(how, body)| (Some(how), body, &schemes[..])),
+        )
+        .chain(
+            guesses::json_repairs(&capture.body)
+                .map(|(how, body)| (Some(how), body, &schemes[..1])),
+        );
+    for (change, body, schemes) in bodies {
         for (index, guess) in schemes.iter().enumerate() {
             let decoded = |reading: Reading| {
                 Some((

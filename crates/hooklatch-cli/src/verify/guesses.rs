@@ -1,69 +1,47 @@
 //! The ways in which a body, a secret or a scheme may differ from what was assumed.
 
-use std::borrow::Cow;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use hooklatch::{Provider, Scheme};
 use http::HeaderMap;
 
+use super::json;
+
 /// The most headers of one kind that are tried, which bounds the search.
 const MAX_HEADERS: usize = 3;
 
-/// The body as captured, and then as it may have been signed, with what happened to it since.
-pub fn bodies(body: &[u8]) -> Vec<(Option<&'static str>, Cow<'_, [u8]>)> {
-    const ADDED: &str = "A newline was added to the end of the body after it was signed.";
-    let text = str::from_utf8(body).unwrap_or_default();
-    let unix = text.replace("\r\n", "\n");
-    let changed: [(&str, Option<Cow<'_, [u8]>>); 9] = [
-        (ADDED, body.strip_suffix(b"\n").map(Cow::from)),
+/// What may have happened to a body since it was signed, and the body before that.
+pub type Repair = (String, Vec<u8>);
+
+/// The repairs that are few enough to try under every scheme.
+pub fn likely_repairs(body: &[u8]) -> impl Iterator<Item = Repair> {
+    const ADDED: &str = "a newline was added to its end";
+    let unix = str::from_utf8(body).unwrap_or_default().replace("\r\n", "\n");
+    let reformatted = [
+        (ADDED, body.strip_suffix(b"\n").map(Vec::from)),
         (ADDED, Some(body.trim_ascii_end().into())),
-        (
-            "The newline at the end of the body was removed after it was signed.",
-            Some([body, b"\n"].concat().into()),
-        ),
-        (
-            "A byte order mark was added to the body.",
-            body.strip_prefix(b"\xef\xbb\xbf").map(Cow::from),
-        ),
-        (
-            "The body's line endings were changed from LF to CRLF.",
-            Some(unix.clone().into_bytes().into()),
-        ),
-        (
-            "The body's line endings were changed to CRLF, and a newline was added.",
-            Some(unix.trim_end().as_bytes().to_vec().into()),
-        ),
-        (
-            "The body's line endings were changed from CRLF to LF.",
-            Some(unix.replace('\n', "\r\n").into_bytes().into()),
-        ),
-        (
-            "The body was reformatted: the sender signed it as compact JSON.",
-            Some(compact(body).into()),
-        ),
-        ("The body is still in chunked transfer encoding.", dechunk(body).map(Cow::from)),
+        ("the newline at its end was removed", Some([body, b"\n"].concat())),
+        ("a byte order mark was added", body.strip_prefix(b"\xef\xbb\xbf").map(Vec::from)),
+        ("its line endings became CRLF", Some(unix.clone().into())),
+        ("its line endings became CRLF, and a newline was added", Some(unix.trim_end().into())),
+        ("its line endings became LF", Some(unix.replace('\n', "\r\n").into())),
+        ("the sender signed this JSON compact", json::compact(body)),
     ];
-    let mut bodies = vec![(None, Cow::from(body))];
-    for (what, variant) in changed {
-        if let Some(variant) =
-            variant.filter(|variant| bodies.iter().all(|(_, known)| known != variant))
-        {
-            bodies.push((Some(what), variant));
-        }
-    }
-    bodies
+    let reformatted =
+        reformatted.into_iter().filter_map(|(how, signed)| Some(repair(how, signed?)));
+    let chunked = dechunk(body)
+        .map(|signed| ("The body is still in chunked transfer encoding.".into(), signed));
+    reformatted.chain(chunked).filter(move |(_, signed)| signed != body)
 }
 
-/// `json` without white space between its tokens, and otherwise byte for byte.
-fn compact(json: &[u8]) -> Vec<u8> {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let keep = |byte: &u8| {
-        in_string ^= *byte == b'"' && !is_escaped;
-        is_escaped = *byte == b'\\' && !is_escaped;
-        in_string || !byte.is_ascii_whitespace()
-    };
-    json.iter().copied().filter(keep).collect()
+/// Every way in which another JSON writer may have spelt the body.
+pub fn json_repairs(body: &[u8]) -> impl Iterator<Item = Repair> {
+    json::respellings(body)
+        .map(|(how, signed)| repair(&format!("the sender signed this JSON {how}"), signed))
+}
+
+fn repair(how: &str, signed: Vec<u8>) -> Repair {
+    (format!("The body was reformatted after it was signed: {how}."), signed)
 }
 
 fn dechunk(mut rest: &[u8]) -> Option<Vec<u8>> {

@@ -1,6 +1,7 @@
 mod capture;
 mod diagnose;
 mod guesses;
+mod json;
 
 use std::path::PathBuf;
 use std::time::SystemTime;
