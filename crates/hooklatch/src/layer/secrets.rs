@@ -57,12 +57,19 @@ impl Secrets {
     /// ```
     /// use hooklatch::{Provider, RequestHead, Secrets, Tenant};
     ///
-    /// # async fn secret_of(_: &str) -> std::io::Result<Option<String>> { Ok(None) }
+    /// # #[derive(Clone)]
+    /// # struct Pool(std::sync::Arc<()>);
+    /// # async fn secret_of(_: &Pool, _: &str) -> std::io::Result<Option<String>> { Ok(None) }
+    /// # let pool = Pool(Default::default());
     /// // For the route `/webhooks/fanvue/{creator}`.
-    /// let secrets = Secrets::per_tenant(Provider::fanvue(), async |head: RequestHead| {
-    ///     let creator = head.param("creator").unwrap_or_default();
-    ///     let secret = secret_of(creator).await?;
-    ///     Ok(secret.map(|secret| Tenant::new(creator, [secret])))
+    /// let secrets = Secrets::per_tenant(Provider::fanvue(), move |head: RequestHead| {
+    ///     // Each lookup needs a handle of its own, since it outlives this call.
+    ///     let pool = pool.clone();
+    ///     async move {
+    ///         let creator = head.param("creator").unwrap_or_default();
+    ///         let secret = secret_of(&pool, creator).await?;
+    ///         Ok(secret.map(|secret| Tenant::new(creator, [secret])))
+    ///     }
     /// });
     /// ```
     pub fn per_tenant<F>(
