@@ -1,14 +1,6 @@
 //! A receiver for every built-in sender, at `POST /webhooks/NAME`, with `/metrics` and `/healthz`.
 //!
-//! | Variable | Default | |
-//! |---|---|---|
-//! | `LISTEN` | `127.0.0.1:3000` | |
-//! | `STORE` | `sqlite:webhooks.db` | `sqlite:PATH`, `memory` or a Redis URL |
-//! | `NAMESPACE` | `receiver` | for Redis |
-//! | `WORK_MS` | 0 | simulated work for each event |
-//! | `FANVUE_WEBHOOK_SECRET` and so on | random | |
-//!
-//! Each handled event is one line of JSON on stdout. All else goes to stderr.
+//! `--help` lists its variables.
 
 use std::env::{self, VarError};
 use std::error::Error;
@@ -32,8 +24,29 @@ use tracing_subscriber::EnvFilter;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+const HELP: &str = "\
+Receives webhooks at POST /webhooks/NAME, and serves /metrics and /healthz.
+Each handled event is one line of JSON on stdout. All else goes to stderr.
+
+It takes no arguments, and reads these variables:
+  LISTEN               the address to serve [default: 127.0.0.1:3000]
+  STORE                sqlite:PATH, memory or a Redis URL [default: sqlite:webhooks.db]
+  NAMESPACE            the namespace in Redis [default: receiver]
+  WORK_MS              simulated work for each event [default: 0]
+  NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random]
+  RUST_LOG             what to log [default: info]";
+
 #[tokio::main]
 async fn main() -> ExitCode {
+    if let Some(argument) = env::args_os().nth(1) {
+        if argument != "--help" && argument != "-h" {
+            eprintln!("error: the receiver takes no arguments. --help lists its variables");
+            return ExitCode::from(2);
+        }
+        let names: Vec<&str> = Provider::built_in().iter().map(Provider::name).collect();
+        println!("{HELP}\n\nThe senders: {}", names.join(", "));
+        return ExitCode::SUCCESS;
+    }
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -1,66 +1,106 @@
 //! Tracks Fanvue subscriptions, whatever the order and however often their events arrive.
 //!
 //! Fanvue gives a second cancellation the id of the first. hooklatch tells them apart by their
-//! time, and the handler uses the same time to let the latest transition win. The event names and
-//! `subscriptionId` are illustrative: take the real ones from Fanvue's event catalogue.
+//! time, and the handler uses the same time to let the latest state win.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use hooklatch::{Event, Inbox, Provider, SqliteStore, Verifier};
-use serde_json::Value;
+use rusqlite::{Connection, params};
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-/// When each subscription last changed, and whether it is active. In your database, this is an
-/// `UPDATE … WHERE changed_at < $1`.
-pub type Subscriptions = Arc<Mutex<HashMap<String, (SystemTime, bool)>>>;
+const DEACTIVATED: &str = "creator.subscription.deactivated";
+const TOPICS: [&str; 4] = [
+    "creator.subscription.activated",
+    "creator.subscription.renewed",
+    "creator.subscription.cancel_at_period_end_changed",
+    DEACTIVATED,
+];
 
-pub fn webhooks(inbox: &Inbox, fanvue: Verifier, subscriptions: Subscriptions) -> Router {
-    let layer = inbox.layer("subscriptions", fanvue);
+type Failure = (StatusCode, String);
+
+/// The service's own database. A handled event never comes again, so its effect must be on disk.
+#[derive(Clone, Debug)]
+pub struct Subscriptions(Arc<Mutex<Connection>>);
+
+impl Subscriptions {
+    pub fn open(path: impl AsRef<Path>) -> rusqlite::Result<Self> {
+        let connection = Connection::open(path)?;
+        connection.execute_batch(
+            "CREATE TABLE IF NOT EXISTS subscriptions (
+                id TEXT PRIMARY KEY, is_active INTEGER, ends_with_period INTEGER, changed_at REAL
+            )",
+        )?;
+        Ok(Self(Arc::new(Mutex::new(connection))))
+    }
+
+    /// SQLite blocks, so it runs off the runtime's threads. A 500 makes hooklatch try again.
+    async fn with<T: Send + 'static>(
+        self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let connection = self.0.lock_owned().await;
+        let failure = |error: String| (StatusCode::INTERNAL_SERVER_ERROR, error);
+        let result = tokio::task::spawn_blocking(move || query(&connection)).await;
+        result
+            .map_err(|error| failure(error.to_string()))?
+            .map_err(|error| failure(error.to_string()))
+    }
+}
+
+pub fn routes(inbox: &Inbox, fanvue: Verifier, subscriptions: Subscriptions) -> Router {
+    let layer = inbox.layer("subscriptions", fanvue).only(TOPICS);
     Router::new()
-        .route("/webhooks/fanvue", post(on_transition))
-        .route_layer(
-            layer.only(["creator.subscription.cancelled", "creator.subscription.reactivated"]),
-        )
+        .route("/webhooks/fanvue", post(on_change).route_layer(layer))
+        .route("/subscriptions", get(list))
         .with_state(subscriptions)
 }
 
-async fn on_transition(
+async fn on_change(
     State(subscriptions): State<Subscriptions>,
     event: Event,
     Json(body): Json<Value>,
-) -> Result<(), (StatusCode, &'static str)> {
-    let is_active = match event.event_type() {
-        Some("creator.subscription.cancelled") => false,
-        Some("creator.subscription.reactivated") => true,
-        // Legacy events name no type, so the filter lets them through.
-        _ => return Ok(()),
-    };
+) -> Result<(), Failure> {
+    // Legacy events name no type, so the filter lets them through.
+    let Some(topic) = event.event_type() else { return Ok(()) };
+    let data = &body["data"];
+    let changed_at = event.occurred_at().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     // Another attempt would not help, and a 4xx makes a dead letter at once.
-    let incomplete = (StatusCode::UNPROCESSABLE_ENTITY, "no subscriptionId or no timestamp");
-    let (id, changed_at) =
-        body["data"]["subscriptionId"].as_str().zip(event.occurred_at()).ok_or(incomplete)?;
+    let (id, changed_at) = (data["id"].as_str().map(str::to_owned).zip(changed_at))
+        .ok_or((StatusCode::UNPROCESSABLE_ENTITY, "no data.id or no timestamp".to_owned()))?;
+    // A fan who cancels keeps access until the period ends, and only then is deactivated.
+    let (is_active, ends_with_period) =
+        (topic != DEACTIVATED, data["cancel_at_period_end"] == true);
 
-    let mut subscriptions = subscriptions.lock().await;
-    let known = subscriptions.entry(id.to_owned()).or_insert((changed_at, is_active));
-    *known = (changed_at, is_active).max(*known);
-    Ok(())
+    let upsert = "INSERT INTO subscriptions VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE
+        SET is_active = ?2, ends_with_period = ?3, changed_at = ?4 WHERE changed_at < ?4";
+    let write = move |database: &Connection| {
+        database.execute(upsert, params![id, is_active, ends_with_period, changed_at.as_secs_f64()])
+    };
+    subscriptions.with(write).await.map(drop)
 }
 
-async fn list(State(subscriptions): State<Subscriptions>) -> Json<HashMap<String, bool>> {
-    Json(
-        subscriptions
-            .lock()
-            .await
-            .iter()
-            .map(|(id, (_, is_active))| (id.clone(), *is_active))
-            .collect(),
-    )
+async fn list(
+    State(subscriptions): State<Subscriptions>,
+) -> Result<Json<BTreeMap<String, Value>>, Failure> {
+    let read = |database: &Connection| {
+        let mut query =
+            database.prepare("SELECT id, is_active, ends_with_period FROM subscriptions")?;
+        let rows = query.query_map([], |row| {
+            let (id, is_active, ends_with_period): (String, bool, bool) = row.try_into()?;
+            Ok((id, json!({"active": is_active, "cancel_at_period_end": ends_with_period})))
+        });
+        rows?.collect()
+    };
+    subscriptions.with(read).await.map(Json)
 }
 
 #[tokio::main]
@@ -68,12 +108,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt::init();
     let secret = std::env::var("FANVUE_WEBHOOK_SECRET").or(Err("set FANVUE_WEBHOOK_SECRET"))?;
     let (inbox, worker) = Inbox::new(SqliteStore::open("subscriptions.db").await?);
-    let subscriptions = Subscriptions::default();
-    let webhooks = webhooks(&inbox, Provider::fanvue().secret(secret)?, subscriptions.clone());
-    let worker = worker.spawn(webhooks.clone());
+    let subscriptions = Subscriptions::open("subscribers.db")?;
+    let app = routes(&inbox, Provider::fanvue().secret(secret)?, subscriptions);
+    let worker = worker.spawn(app.clone());
 
-    let app =
-        Router::new().route("/subscriptions", get(list)).with_state(subscriptions).merge(webhooks);
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
     axum::serve(listener, app)
         .with_graceful_shutdown(async { _ = tokio::signal::ctrl_c().await })

@@ -6,7 +6,7 @@ mod subscriptions;
 
 use std::process::Command;
 
-use hooklatch::{Inbox, MemoryStore, Provider};
+use hooklatch::{Inbox, Provider, SqliteStore};
 use hooklatch_testkit::{Message, idle, signed};
 use hooklatch_tests::client;
 use hooklatch_tests::load::{SECRET, fanvue};
@@ -42,33 +42,52 @@ fn every_page_with_rust_is_compiled() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_subscription_tracker_ends_right_in_any_order() {
-    let transitions =
-        [("cancel", "cancelled", 1), ("reactivate", "reactivated", 2), ("cancel", "cancelled", 3)];
-    // Every sequence of up to five deliveries of the three events.
-    for (length, number) in
-        (1..=5).flat_map(|length| (0..3_usize.pow(length)).map(move |number| (length, number)))
-    {
-        let order: Vec<usize> = (0..length).map(|place| number / 3_usize.pow(place) % 3).collect();
-        let ((inbox, worker), state) =
-            (Inbox::new(MemoryStore::new()), subscriptions::Subscriptions::default());
-        let app = subscriptions::webhooks(&inbox, fanvue(), state.clone());
+#[tokio::test]
+async fn the_subscription_tracker_ends_right_in_any_order_and_across_restarts() {
+    // The topic, and then the state that it leaves. A repeated transition has the id of the first.
+    let life = [
+        ("activated", true, false),
+        ("cancel_at_period_end_changed", true, true),
+        ("cancel_at_period_end_changed", true, false),
+        ("renewed", true, false),
+        ("deactivated", false, true),
+    ];
+    // Every sequence of three deliveries of these events, each to a subscription of its own.
+    let order = |number: usize| [number % 5, number / 5 % 5, number / 25];
+    let directory = tempfile::tempdir().unwrap();
+    let mut listing = String::new();
+    for place in 0..3 {
+        let store = SqliteStore::open(directory.path().join("inbox")).await.unwrap();
+        let (inbox, worker) = Inbox::new(store);
+        let state = subscriptions::Subscriptions::open(directory.path().join("state")).unwrap();
+        let app = subscriptions::routes(&inbox, fanvue(), state);
         let worker = worker.spawn(app.clone());
-        for (id, kind, day) in order.iter().map(|index| transitions[*index]) {
-            let (kind, time) =
-                (format!("creator.subscription.{kind}"), format!("2026-01-0{day}T00:00:00Z"));
-            let body =
-                json!({"id": id, "type": kind, "timestamp": time, "data": {"subscriptionId": "s"}});
+        for number in 0..125 {
+            let day = order(number)[place];
+            let (topic, is_active, cancels) = life[day];
+            let body = json!({
+                "id": format!("{topic}_{number}"),
+                "type": format!("creator.subscription.{topic}"),
+                "timestamp": format!("2026-01-0{}T00:00:00.000Z", day + 1),
+                "data": {
+                    "object": "subscription",
+                    "id": number.to_string(),
+                    "status": if is_active { "active" } else { "expired" },
+                    "cancel_at_period_end": cancels,
+                },
+            });
             call(&app, signed(&fanvue(), PATH, body.to_string())).await;
         }
-        assert_eq!(
-            idle(&inbox).await.done as usize,
-            (0..3).filter(|index| order.contains(index)).count(),
-            "{order:?}"
-        );
-        assert_eq!(state.lock().await["s"].1, order.iter().max() == Some(&1), "{order:?}");
+        assert_eq!(idle(&inbox).await.dead, 0);
+        listing =
+            call(&app, http::Request::get("/subscriptions").body(String::new()).unwrap()).await;
         worker.shutdown().await.unwrap();
+    }
+    let listing: serde_json::Value = serde_json::from_str(&listing["200 ".len()..]).unwrap();
+    for number in 0..125 {
+        let (_, is_active, cancels) = life[order(number).into_iter().max().unwrap()];
+        let expected = json!({"active": is_active, "cancel_at_period_end": cancels});
+        assert_eq!(listing[number.to_string()], expected, "{:?}", order(number));
     }
 }
 
@@ -118,6 +137,18 @@ async fn the_receiver_serves_every_sender_and_its_own_state() {
         ),
         "{metrics}"
     );
+}
+
+#[tokio::test]
+async fn the_receivers_help_lists_each_variable_that_it_reads() {
+    let mut process = Process::spawn(Receiver::command("memory").arg("--help"));
+    assert!(process.exit().await.success());
+    let help = process.stdout.all().await.concat();
+    let calls = include_str!("../../examples/receiver.rs").split("setting(\"").skip(1);
+    let names: Vec<&str> = calls.filter_map(|call| call.split('"').next()).collect();
+    assert!(names.len() >= 4 && names.iter().all(|name| help.contains(name)), "{help}");
+    let mistyped = Process::spawn(Receiver::command("memory").arg("--store")).exit().await;
+    assert_eq!(mistyped.code(), Some(2));
 }
 
 #[tokio::test]
