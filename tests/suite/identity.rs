@@ -56,7 +56,7 @@ fn fanvue_reuses_ids_for_receipts_and_transitions() {
         (r#""id":"x","type":"creator.message.read""#, true),
         (r#""eventId":"x","type":"message.read""#, true),
         (r#""eventId":"x","readMessagesCount":0"#, true),
-        (r#""id":"x","type":"creator.subscription.cancelled""#, true),
+        (r#""id":"x","type":"creator.subscription.deactivated""#, true),
         (r#""id":"x","type":"app.subscription.renewed""#, true),
         (r#""id":"x","type":"creator.payment.succeeded""#, false),
         (r#""id":null,"eventId":"x""#, false),

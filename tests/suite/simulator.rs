@@ -39,6 +39,7 @@ async fn each_sender_keeps_its_schedule() {
         (Provider::synapse(), 429, vec![]),
         (Provider::standard(), 400, standard),
         (Provider::standard(), 410, vec![]),
+        (Provider::svix(), 500, vec![5, 300, 1800, 7200, 18_000, 36_000, 36_000]),
         (Provider::github(), 500, vec![]),
         (Provider::slack(), 500, vec![0, 60, 300]),
     ];
@@ -63,8 +64,36 @@ async fn each_sender_keeps_its_schedule() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn svix_gives_up_after_five_days_and_slack_on_a_busy_failing_app() {
+    for (provider, gap, events_to_trip) in
+        [(Provider::svix(), 3600, 121), (Provider::slack(), 1, 334)]
+    {
+        let verifier = verifier(provider);
+        let mut sender = Simulator::new(verifier.provider());
+        let endpoint = sender.subscribe(answering(&verifier, 500).0);
+        for message in Message::samples(verifier.provider()).take(1000) {
+            if sender.is_enabled(endpoint) {
+                sender.emit(message);
+                sleep(gap * SECOND).await;
+            }
+        }
+        assert!(sender.report().events.abs_diff(events_to_trip) <= 35, "{sender:?}");
+    }
+}
+
+#[test]
+fn fanvues_samples_have_its_real_topics() {
+    let samples = Message::samples(&Provider::fanvue()).take(16);
+    let topics: BTreeSet<String> = samples.map(|message| message.event_type).collect();
+    let transitions = topics.iter().filter_map(|topic| topic.strip_prefix("creator.subscription."));
+    assert_eq!(transitions.collect::<Vec<&str>>(), ["activated", "deactivated"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_breaker_counts_across_events_and_never_backfills() {
-    for (provider, limit) in [(Provider::synapse(), 10), (Provider::fanvue(), 20)] {
+    for (provider, limit) in
+        [(Provider::synapse(), 10), (Provider::fanvue(), 20), (Provider::shopify(), 8)]
+    {
         let verifier = verifier(provider);
         let ((target, status), mut messages) =
             (answering(&verifier, 500), Message::samples(verifier.provider()));

@@ -24,12 +24,12 @@ pub struct Sender {
 
 fn provider_parser() -> impl TypedValueParser<Value = Provider> {
     let names = Provider::built_in().into_iter().map(|provider| provider.name()).chain(["svix"]);
-    // Svix is the one name that is not a provider's own.
+    // Svix is the one provider that is not in the list.
     PossibleValuesParser::new(names).map(|name| {
         let found = Provider::built_in()
             .into_iter()
             .find(|provider| name.eq_ignore_ascii_case(provider.name()));
-        found.unwrap_or_else(Provider::standard)
+        found.unwrap_or_else(Provider::svix)
     })
 }
 
@@ -45,8 +45,8 @@ impl Sender {
         let secret = secret.trim_start_matches('\u{feff}').trim().to_owned();
 
         let provider = self.provider.clone();
-        let is_ed25519 = provider.name() == "standard"
-            && (secret.starts_with("whpk_") || secret.starts_with("whsk_"));
+        let is_ed25519 = matches!(provider.name(), "standard" | "svix")
+            && (secret.contains("whpk_") || secret.contains("whsk_"));
         let provider = match (is_ed25519, &self.endpoint_id) {
             (true, Some(id)) => provider.with_scheme(Scheme::standard_v2a(id)),
             (true, None) => provider.with_scheme(Scheme::standard_v1a()),

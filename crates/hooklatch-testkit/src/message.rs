@@ -72,7 +72,8 @@ impl Message {
             "github" => ("push", json!({"ref": "refs/heads/main"})),
             "shopify" => ("orders/paid", json!({"id": 1001, "total_price": "9.99"})),
             "slack" => {
-                let event = json!({"type": "app_mention"});
+                let event_ts = format!("{}.{:06}", now.as_second(), now.subsec_microsecond());
+                let event = json!({"type": "app_mention", "event_ts": event_ts});
                 (
                     "app_mention",
                     json!({"type": "event_callback", "event_id": id, "event_time": now.as_second(), "event": event}),
@@ -92,17 +93,15 @@ impl Message {
         (0_u64..).map(move |number| {
             let (id, event_type) = match (provider.name(), number % 8) {
                 ("fanvue", 2 | 6) => (format!("conversation_{run:x}"), "creator.message.read"),
-                ("fanvue", 3) => (format!("cancel_{run:x}"), "creator.subscription.cancelled"),
-                ("fanvue", 7) => {
-                    (format!("reactivate_{run:x}"), "creator.subscription.reactivated")
-                }
+                ("fanvue", 3) => (format!("activated_{run:x}"), "creator.subscription.activated"),
+                ("fanvue", 7) => (format!("deactivated_{run:x}"), "creator.subscription.deactivated"),
                 _ => return Self::sample(&provider, &format!("evt_{run:x}_{number}")),
             };
             let time = Timestamp::try_from(started + Duration::from_millis(number))
                 .unwrap_or_default()
                 .to_string();
             Self::new(
-                json!({"id": id, "type": event_type, "timestamp": time, "data": {}}).to_string(),
+                json!({"id": id, "type": event_type, "timestamp": time, "data": {"id": format!("{run:x}")}}).to_string(),
             )
         })
     }

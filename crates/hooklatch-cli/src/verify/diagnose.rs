@@ -98,7 +98,7 @@ fn rust(
     let scheme = format!("{}{}", guess.rust, if decodes { ".base64_secret()" } else { "" });
     match guess.provider {
         // This scheme always decodes its secret.
-        Some("standard") if reading.is_some() && !decodes => None,
+        Some("standard" | "svix") if reading.is_some() && !decodes => None,
         // Only Synapse's scheme is in doubt. Elsewhere, another sender's scheme means another sender.
         Some(other) if is_other_scheme && !decodes && provider.name() != "synapse" => {
             Some(format!("Provider::{other}()"))

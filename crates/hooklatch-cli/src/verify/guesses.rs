@@ -116,7 +116,7 @@ pub struct Guess {
 impl Guess {
     pub fn of(provider: &Provider) -> Self {
         let rust = match provider.name() {
-            "standard" => "Scheme::standard()".into(),
+            "standard" | "svix" => "Scheme::standard()".into(),
             name => format!("Provider::{name}().scheme().clone()"),
         };
         Self { scheme: provider.scheme().clone(), rust, provider: Some(provider.name()) }

@@ -11,7 +11,7 @@ mod synapse;
 use crate::Provider;
 
 impl Provider {
-    /// Every built-in provider, with its defaults.
+    /// Every built-in provider, with its defaults. `standard` stands for `svix` too.
     pub fn built_in() -> Vec<Self> {
         let all = [
             Self::fanvue,

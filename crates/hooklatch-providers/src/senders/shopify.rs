@@ -23,5 +23,7 @@ impl Provider {
             })
             .with_timeout(Duration::from_secs(5))
             .with_retention(2 * DAY)
+            // It then deletes a subscription that was made through the API.
+            .with_failure_limit(8)
     }
 }

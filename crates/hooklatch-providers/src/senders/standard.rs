@@ -6,8 +6,17 @@ use crate::{Provider, Scheme};
 impl Provider {
     /// Any sender of Standard Webhooks `v1`, Svix included. The secret starts with `whsec_`.
     pub fn standard() -> Self {
-        Self::new("standard", Scheme::standard())
-            .with_timeout(Duration::from_secs(15))
-            .with_retention(7 * DAY)
+        standard("standard")
     }
+
+    /// [`standard`](Self::standard) under Svix's name, by which the simulator picks its retry rules.
+    pub fn svix() -> Self {
+        standard("svix")
+    }
+}
+
+fn standard(name: &'static str) -> Provider {
+    Provider::new(name, Scheme::standard())
+        .with_timeout(Duration::from_secs(15))
+        .with_retention(7 * DAY)
 }

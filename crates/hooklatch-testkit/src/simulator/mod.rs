@@ -1,5 +1,6 @@
 //! A sender, with its timeouts, retries and circuit breaker.
 
+mod breaker;
 mod log;
 mod policy;
 mod target;
@@ -13,6 +14,7 @@ use http::StatusCode;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
+use self::breaker::Breaker;
 pub use self::log::{Attempt, LogFilter, Report};
 use self::policy::Policy;
 pub use self::target::{Answer, Target};
@@ -72,7 +74,7 @@ struct State {
 struct Endpoint {
     target: Target,
     is_enabled: bool,
-    failures: u32,
+    breaker: Breaker,
     /// Goes up when it is switched off, which ends the deliveries begun before.
     generation: u32,
 }
@@ -139,7 +141,12 @@ impl Simulator {
     /// Adds an endpoint, and returns its number.
     pub fn subscribe(&mut self, target: Target) -> usize {
         let endpoints = &mut self.sender.state().endpoints;
-        endpoints.push(Endpoint { target, is_enabled: true, failures: 0, generation: 0 });
+        endpoints.push(Endpoint {
+            target,
+            is_enabled: true,
+            breaker: Breaker::default(),
+            generation: 0,
+        });
         endpoints.len() - 1
     }
 
@@ -195,7 +202,7 @@ impl Simulator {
     /// Switches `endpoint` on and resets its count of failures. Nothing that it missed is sent.
     pub fn enable(&self, endpoint: usize) {
         let endpoint = &mut self.sender.state().endpoints[endpoint];
-        (endpoint.is_enabled, endpoint.failures) = (true, 0);
+        (endpoint.is_enabled, endpoint.breaker) = (true, Breaker::default());
     }
 
     /// Sends a test delivery: one attempt, logged as number 0, that does not count as a failure.
@@ -211,9 +218,14 @@ impl Sender {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The time that would have passed at normal speed.
+    fn elapsed(&self, speed: f64) -> Duration {
+        self.started.1.elapsed().mul_f64(speed.min(1e6))
+    }
+
     async fn attempt(&self, endpoint: usize, message: &Message, number: u32, speed: f64) -> Answer {
         let target = self.state().endpoints[endpoint].target.clone();
-        let time = self.started.0 + self.started.1.elapsed().mul_f64(speed.min(1e6));
+        let time = self.started.0 + self.elapsed(speed);
         let sent = Instant::now();
         let answer = target.send(message).await;
         let Message { id: event_id, event_type, .. } = message.clone();
@@ -262,16 +274,10 @@ impl Delivery {
 
         let endpoint = &mut self.sender.state().endpoints[self.endpoint];
         if endpoint.generation == self.generation {
-            endpoint.failures = if answer.is_success() { 0 } else { endpoint.failures + 1 };
-            let is_gone =
-                self.sender.policy.heeds_gone && answer.status() == Some(StatusCode::GONE);
-            if is_gone
-                || self
-                    .sender
-                    .provider
-                    .failure_limit()
-                    .is_some_and(|limit| endpoint.failures >= limit)
-            {
+            let Policy { heeds_gone, breaker, .. } = self.sender.policy;
+            let is_gone = heeds_gone && answer.status() == Some(StatusCode::GONE);
+            let now = self.sender.elapsed(self.speed);
+            if is_gone || endpoint.breaker.trips(breaker, now, !answer.is_success()) {
                 (endpoint.is_enabled, endpoint.generation) = (false, endpoint.generation + 1);
             }
         }

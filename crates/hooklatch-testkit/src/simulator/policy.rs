@@ -5,6 +5,8 @@ use std::time::Duration;
 use hooklatch::Provider;
 use http::StatusCode;
 
+use super::breaker::Rule;
+
 pub(super) struct Policy {
     /// The wait before each retry.
     pub(super) delays: Vec<Duration>,
@@ -12,6 +14,7 @@ pub(super) struct Policy {
     pub(super) retries: fn(StatusCode) -> bool,
     /// A 410 switches the endpoint off.
     pub(super) heeds_gone: bool,
+    pub(super) breaker: Rule,
 }
 
 impl Policy {
@@ -23,6 +26,7 @@ impl Policy {
             delays: seconds.iter().copied().map(Duration::from_secs).collect(),
             retries: |_| true,
             heeds_gone: false,
+            breaker: Rule::FailuresInARow(provider.failure_limit()),
         };
         // Where only the count and the span are published, the waits are assumed to double.
         let doubling = |retries: u32, span: u64| {
@@ -40,7 +44,11 @@ impl Policy {
             "stripe" => doubling(12, 72 * HOUR),
             "github" => after(&[]),
             "shopify" => doubling(8, 4 * HOUR),
-            "slack" => after(&[0, MINUTE, 5 * MINUTE]),
+            "slack" => Self { breaker: Rule::MostOfAnHour, ..after(&[0, MINUTE, 5 * MINUTE]) },
+            "svix" => Self {
+                breaker: Rule::FailingFor(Duration::from_secs(5 * 24 * HOUR)),
+                ..after(&[5, 5 * MINUTE, 30 * MINUTE, 2 * HOUR, 5 * HOUR, 10 * HOUR, 10 * HOUR])
+            },
             _ => {
                 let delays = [
                     5,
