@@ -42,7 +42,7 @@ async fn extractors_work_on_a_nested_route_after_a_restart() {
             Inbox::new(SqliteStore::open(directory.path().join("db")).await.unwrap());
         let inner = Router::new()
             .route("/{tenant}", post(handler))
-            .route_layer(inbox.layer("fanvue", verifier.clone()));
+            .route_layer(inbox.layer("fanvue", verifier.clone()).keep_headers(["X-Passkit"]));
         (
             Router::new().nest("/hooks", inner).layer(Extension(7_u8)).with_state(seen.clone()),
             worker,
@@ -62,7 +62,7 @@ async fn extractors_work_on_a_nested_route_after_a_restart() {
         "cf-access-jwt-assertion",
         "x-amzn-oidc-data",
     ];
-    for name in credentials.into_iter().chain(["x-event-key", "x-event-key"]) {
+    for name in credentials.into_iter().chain(["x-event-key", "x-event-key", "x-passkit"]) {
         request.headers_mut().append(name, "hush".parse().unwrap());
     }
     assert_eq!(call(&app, request).await, "200 accepted");
@@ -79,6 +79,7 @@ async fn extractors_work_on_a_nested_route_after_a_restart() {
     assert_eq!((event.attempt(), event.received_at()), (1, received_at));
     assert_eq!(event.occurred_at(), Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000)));
     assert_eq!(headers.get_all("x-event-key").iter().count(), 2);
+    assert!(headers.contains_key("x-passkit"));
     assert!(credentials.iter().all(|name| !headers.contains_key(*name)), "{headers:?}");
 }
 

@@ -101,7 +101,7 @@ impl Monitor {
         meters.deliveries(outcome, reason).add(1);
         let status = rejection.status().as_u16();
         match event {
-            // Only a sender can cause these, and each names an event that may never come again.
+            // These take a valid signature, and each names an event that may never come again.
             Some(event) => log_event!(warn, event, status, reason, "{rejection}"),
             None if self.may_log(reason) => {
                 tracing::warn!(

@@ -33,6 +33,9 @@ const CREDENTIAL_STEMS: &[&str] = &[
     "xsrf",
     // Proxies whose names give no such hint.
     "amzn-ava-",
+    "apigateway-",
+    "lambda-context",
+    "request-context",
     "cf-access-",
     "gap-signature",
     "origin-verify",
@@ -53,23 +56,37 @@ const HARMLESS: &[&str] = &[
     "message-key",
     "ordering-key",
     "partition-key",
-    "routing-key",
+    "cert-url",
+    "certificate-id",
+    "claim-id",
+    "compass",
+    "concert",
+    "keycloak",
+    "passenger",
 ];
 
-/// Text that marks a credential in a value: HTTP's schemes, the second part of a JWT, and PEM.
-const CREDENTIAL_VALUES: &[&str] = &["Basic ", "Bearer ", "bearer ", ".eyJ", "-----BEGIN"];
+/// Text that marks a credential in a value: a bearer token, the second part of a JWT, and PEM.
+const CREDENTIAL_VALUES: &[&str] = &["bearer ", "bearer%20", ".eyj", "-----begin"];
+
+/// HTTP's other schemes. They are also plain words, so they count only before a single token.
+const SCHEMES: [&str; 4] = ["basic", "negotiate", "ntlm", "token"];
 
 /// The headers that are safe and useful to store, as names and values.
+///
+/// Those in `wanted` are stored whatever they look like.
 pub(super) fn stored<'a>(
     headers: &'a HeaderMap,
     uri: &'a Uri,
+    wanted: &'a [String],
 ) -> impl Iterator<Item = (&'a str, &'a [u8])> {
     // HTTP/2 has the host in the URI, of which only the path and the query are stored.
     let host = uri.authority().filter(|_| !headers.contains_key(HOST));
     let host = host.and_then(|authority| authority.as_str().rsplit('@').next());
     (headers.iter())
         .filter(|(name, value)| {
-            !is_transport(name.as_str()) && !is_credential(name.as_str(), value)
+            let name = name.as_str();
+            let is_wanted = || wanted.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
+            !is_transport(name) && (!is_credential(name, value) || is_wanted())
         })
         .map(|(name, value)| (name.as_str(), value.as_bytes()))
         .chain(host.map(|host| ("host", host.as_bytes())))
@@ -100,12 +117,25 @@ fn is_credential(name: &str, value: &HeaderValue) -> bool {
     let is_stem = |found: aho_corasick::Match| {
         found.pattern().as_usize() < CREDENTIAL_STEMS.len() * SEPARATORS.len()
     };
-    value.is_sensitive() || NAMES.find_iter(name).any(is_stem) || VALUES.is_match(value.as_bytes())
+    value.is_sensitive()
+        || NAMES.find_iter(name).any(is_stem)
+        || VALUES.is_match(value.as_bytes())
+        || is_scheme_and_token(value.as_bytes())
+}
+
+fn is_scheme_and_token(value: &[u8]) -> bool {
+    SCHEMES.iter().any(|scheme| match value.split_at_checked(scheme.len()) {
+        Some((start, [b' ', token @ ..])) if start.eq_ignore_ascii_case(scheme.as_bytes()) => {
+            !token.contains(&b' ') && !token.iter().all(u8::is_ascii_lowercase)
+        }
+        _ => false,
+    })
 }
 
 fn searcher(texts: impl IntoIterator<Item: AsRef<[u8]>>) -> AhoCorasick {
     AhoCorasick::builder()
         .kind(Some(AhoCorasickKind::DFA))
+        .ascii_case_insensitive(true)
         .match_kind(MatchKind::LeftmostLongest)
         .build(texts)
         .expect("a few short patterns fit")
@@ -117,7 +147,7 @@ mod tests {
 
     fn is_stored(name: &str, value: &str) -> bool {
         let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
-        stored(&headers, &Uri::default()).count() == 1
+        stored(&headers, &Uri::default(), &["X-Wanted-Key".into()]).count() == 1
     }
 
     #[test]
@@ -129,11 +159,14 @@ mod tests {
             x-ms-client-principal x-ms-token-aad-id-token x-arr-clientcert x-functions-key
             ocp-apim-subscription-key cf-access-client-id x-forwarded-client-cert x-userinfo
             x-auth-request-user x-pomerium-claim-email x-vercel-sc-headers x-vercel-proxy-signature
-            x-vercel-protection-bypass x-gitlab-token x-event-key-secret x-author-token";
+            x-vercel-protection-bypass x-gitlab-token x-event-key-secret x-author-token
+            x-amzn-request-context x-apigateway-event x-routing-key";
         for name in names.split_whitespace() {
             assert!(!is_stored(name, "hush"), "{name}");
         }
-        for value in ["Bearer hush", "Basic aHVzaA==", "eyJhbGciOiJub25lIn0.eyJhIjoxfQ."] {
+        for value in
+            ["BEARER hush", "token hush42", "Basic aHVzaA==", "eyJhbGciOiJub25lIn0.eyJhIjoxfQ."]
+        {
             assert!(!is_stored("x-anything", value), "{value}");
         }
     }
@@ -141,17 +174,19 @@ mod tests {
     #[test]
     fn what_senders_say_about_an_event_is_stored() {
         let names = "content-type host user-agent traceparent x-request-id x-forwarded-for
-            X-Event-Key x_event_key idempotency-key x-idempotencykey x-routing-key x-author
+            X-Event-Key x_event_key idempotency-key x-idempotencykey x-wanted-key x-author
+            paypal-cert-url x-keycloak-realm x-passenger-id
             x-credit-note x-zendesk-ticket-id x-github-event x-hub-signature-256 stripe-signature
             webhook-id x-shopify-shop-domain x-slack-retry-num";
         for name in names.split_whitespace() {
             assert!(is_stored(name, "repo:push"), "{name}");
         }
+        assert!(is_stored("x-plan", "Basic plan"));
     }
 
     #[test]
     fn the_authority_becomes_the_host_without_its_login() {
         let uri = Uri::from_static("https://user:hush@localhost:8443/hook");
-        assert!(stored(&HeaderMap::new(), &uri).eq([("host", &b"localhost:8443"[..])]));
+        assert!(stored(&HeaderMap::new(), &uri, &[]).eq([("host", &b"localhost:8443"[..])]));
     }
 }

@@ -42,6 +42,7 @@ struct Config {
     endpoint: Arc<Endpoint>,
     secrets: Secrets,
     types: Option<Vec<String>>,
+    kept_headers: Vec<String>,
 }
 
 /// The service that [`InboxLayer`] makes.
@@ -53,13 +54,19 @@ pub struct InboxService<S> {
 
 impl InboxLayer {
     pub(crate) fn new(inbox: Inbox, endpoint: Arc<Endpoint>, secrets: Secrets) -> Self {
-        Self(Arc::new(Config { inbox, endpoint, secrets, types: None }))
+        Self(Arc::new(Config { inbox, endpoint, secrets, types: None, kept_headers: Vec::new() }))
     }
 
     /// Stores only these event types, where `*` stands for any text. Others get a 200 and are
     /// dropped. An event that names no type is kept.
     pub fn only(mut self, types: impl IntoIterator<Item: Into<String>>) -> Self {
         Arc::make_mut(&mut self.0).types = Some(types.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Stores these headers for the handler, although they look like credentials.
+    pub fn keep_headers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Arc::make_mut(&mut self.0).kept_headers = names.into_iter().map(Into::into).collect();
         self
     }
 
@@ -168,8 +175,12 @@ impl Config {
         }
         let routed = route::template(&parts.extensions).is_some();
         let uri = route::full_uri(parts);
-        let head =
-            Head::encode_parts(&event.facts, routed, uri, headers::stored(&parts.headers, uri));
+        let head = Head::encode_parts(
+            &event.facts,
+            routed,
+            uri,
+            headers::stored(&parts.headers, uri, &self.kept_headers),
+        );
         let retention = self.secrets.provider().retention();
         let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
         match self.inbox.accept(&self.endpoint, event).await? {
