@@ -16,12 +16,20 @@ struct Layout {
     indent: &'static str,
     /// Arrays stay on one line, and empty ones hold a space, as Jackson writes them.
     has_inline_arrays: bool,
+    /// Empty objects and arrays span lines, as older Ruby writes them.
+    has_open_empties: bool,
 }
 
-const COMPACT: Layout =
-    Layout { name: "compact", comma: ",", colon: ":", indent: "", has_inline_arrays: false };
+const COMPACT: Layout = Layout {
+    name: "compact",
+    comma: ",",
+    colon: ":",
+    indent: "",
+    has_inline_arrays: false,
+    has_open_empties: false,
+};
 const INDENTED: Layout = Layout { name: "indented", colon: ": ", indent: "  ", ..COMPACT };
-const LAYOUTS: [Layout; 8] = [
+const LAYOUTS: [Layout; 9] = [
     COMPACT,
     Layout { name: "with a space after each comma and colon", comma: ", ", colon: ": ", ..COMPACT },
     Layout { name: "with a space after each colon", colon: ": ", ..COMPACT },
@@ -29,6 +37,7 @@ const LAYOUTS: [Layout; 8] = [
     Layout { indent: "    ", ..INDENTED },
     Layout { indent: "\t", ..INDENTED },
     Layout { indent: " ", ..INDENTED },
+    Layout { has_open_empties: true, ..INDENTED },
     Layout { colon: " : ", has_inline_arrays: true, ..INDENTED },
 ];
 
@@ -101,7 +110,11 @@ pub fn respellings(body: &[u8]) -> impl Iterator<Item = (String, Vec<u8>)> {
             let layouts = LAYOUTS.into_iter().map(move |layout| (layout.name, layout.apply(&json)));
             [same_layout].into_iter().chain(layouts).flat_map(move |(layout, json)| {
                 let crlf = json.contains('\n').then(|| (", with CRLF", json.replace('\n', "\r\n")));
-                let endings = [(", with a final newline", format!("{json}\n")), ("", json)];
+                let endings = [
+                    (", with a final newline", format!("{json}\n")),
+                    (", with a final CRLF", format!("{json}\r\n")),
+                    ("", json),
+                ];
                 endings.into_iter().chain(crlf).map(move |(ending, json)| {
                     (format!("{layout}{escapes}{ending}"), json.into_bytes())
                 })
@@ -139,12 +152,14 @@ impl Layout {
                     let is_empty = matches!(tokens.peek(), Some(&("}" | "]")));
                     let is_inline =
                         self.indent.is_empty() || self.has_inline_arrays && token == "[";
-                    let breaks_lines = !is_inline && !is_empty;
+                    let breaks_lines = !is_inline && (!is_empty || self.has_open_empties);
                     open.push(breaks_lines);
                     depth += usize::from(breaks_lines);
                     out.push_str(token);
                     if !is_empty {
                         space(&mut out, breaks_lines, depth);
+                    } else if breaks_lines && token == "[" {
+                        out.push('\n');
                     }
                 }
                 "}" | "]" => {
@@ -208,6 +223,8 @@ mod tests {
                 assert!(found.contains(&signed.into()), "{signed} from {arrived}");
             }
         }
+        let open_empties = b"[\n  {\n  },\n  [\n\n  ]\n]\r\n";
+        assert!(respellings(b"[{},[]]").any(|(_, json)| json == open_empties));
         assert_eq!(respellings(b"a=1, b").count(), 0);
     }
 }
