@@ -243,6 +243,7 @@ fn each_senders_type_and_time_are_found_in_each_of_its_shapes() {
         let headers = [(name, "2026-12-01T10:00:01.500000000Z")];
         assert_eq!(identify(&Provider::shopify(), &headers, "{}").time(), at(500_000_000));
     }
+    assert_eq!(identify(&acme(), &[], r#"{"id":7,"created_at":1796119201}"#).time(), None);
     assert_eq!(identify(&Provider::github(), &[], r#"{"created_at":1796119201}"#).time(), None);
 }
 

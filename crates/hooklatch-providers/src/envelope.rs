@@ -36,12 +36,14 @@ pub(crate) fn by_body_id(delivery: &Delivery<'_>) -> Identity {
 }
 
 impl<'a> Envelope<'a> {
-    fn of([plain_type, event_type, times @ .., id]: [Option<Field<'a>>; 8]) -> Self {
-        Self {
-            id,
-            event_type: plain_type.filter(Field::is_scalar).or(event_type),
-            time: times.into_iter().flatten().find(|time| time.to_time().is_some()),
-        }
+    fn of(fields: [Option<Field<'a>>; 8]) -> Self {
+        let [plain_type, event_type, timestamp, occurred_at, created @ .., id] = fields;
+        let event_type = plain_type.filter(Field::is_scalar).or(event_type);
+        // A body with an id and no type may be the object itself, which was created before the event.
+        let created = created.into_iter().filter(|_| event_type.is_some() || id.is_none());
+        let mut times = [timestamp, occurred_at].into_iter().chain(created).flatten();
+        let time = times.find(|time| time.to_time().is_some());
+        Self { id, event_type, time }
     }
 
     fn describe(self, identity: Identity) -> Identity {
