@@ -41,6 +41,9 @@ async fn a_bad_url_gets_an_error_without_its_password() {
     for (url, cause) in cases {
         assert!(refusal(url).await.contains(cause), "{url}");
     }
+    let error = RedisStore::connect(&closed, "test").await.unwrap_err();
+    let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
+    assert!(source.is_some_and(redis::RedisError::is_connection_refusal));
     assert!(matches!(RedisStore::connect(&closed, " ").await, Err(StoreError::Config(_))));
 }
 

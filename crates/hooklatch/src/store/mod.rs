@@ -4,6 +4,7 @@
 //! are decided above it. `hooklatch_testkit::check_store` tests an implementation.
 
 mod batch;
+mod error;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
 #[cfg(feature = "redis")]
@@ -18,6 +19,8 @@ use std::time::Duration;
 pub use async_trait::async_trait;
 
 pub use self::batch::{Admission, Batch, CLAIM_BYTES, Change, NewEvent, Receipt, Update, Work};
+use self::error::FORMAT;
+pub use self::error::{Cause, StoreError};
 pub use self::row::{Payload, Position, Row, State, Stats};
 use crate::Key;
 
@@ -125,47 +128,15 @@ pub fn partition_of(key: Key, partitions: usize) -> usize {
     usize::from(key.0[15]) % partitions
 }
 
-/// Why a store could not be opened or used. Messages hold no passwords and no payloads.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum StoreError {
-    /// It is down, slow, locked or full. A later call may succeed.
-    #[error("the store is unavailable: {0}")]
-    Unavailable(String),
-    /// The path, URL, credentials or server are wrong for this use.
-    #[error("cannot use this store: {0}")]
-    Config(String),
-    /// The server is set up in a way that can lose acked events.
-    #[error("this store can lose acked events: {0}")]
-    Unsafe(String),
-    /// There is no store here, and the caller asked not to create one.
-    #[error("no hooklatch store exists at {0}")]
-    NotFound(String),
-    /// A newer release wrote it.
-    #[error(
-        "the store has format {found}, and this release reads format {FORMAT}: upgrade hooklatch"
-    )]
-    NewerFormat {
-        /// The format that the store declares.
-        found: i64,
-    },
-    /// What is stored cannot be read.
-    #[error("the store is damaged: {0}")]
-    Corrupt(String),
-}
-
-/// The version of everything that is stored: each store's layout, the head's encoding, and keys.
-const FORMAT: i64 = 1;
-
 /// Runs a store call under the one deadline that all have. It is shorter than a third of the
 /// default lease, so a hung call cannot use up the time for a renewal.
 pub(crate) async fn in_time<T>(
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
     const DEADLINE: Duration = Duration::from_secs(4);
-    tokio::time::timeout(DEADLINE, call)
-        .await
-        .unwrap_or_else(|_| Err(StoreError::Unavailable(format!("no answer within {DEADLINE:?}"))))
+    tokio::time::timeout(DEADLINE, call).await.unwrap_or_else(|_| {
+        Err(StoreError::Unavailable(format!("no answer within {DEADLINE:?}").into()))
+    })
 }
 
 /// A duration on a store's clock. The cap of a century keeps sums exact, in Lua's floats too.

@@ -36,12 +36,13 @@ impl Connector {
         if !target.tls {
             return Ok(Self(None));
         }
-        let roots = roots(target.ca_path.as_deref()).map_err(StoreError::Config)?;
+        let roots =
+            roots(target.ca_path.as_deref()).map_err(|fault| StoreError::Config(fault.into()))?;
         let provider = CryptoProvider::get_default().cloned();
         let provider = provider.unwrap_or_else(|| Arc::new(aws_lc_rs::default_provider()));
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(|error| StoreError::Config(format!("the rustls provider: {error}")))?
+            .map_err(|error| StoreError::Config(format!("the rustls provider: {error}").into()))?
             .with_root_certificates(roots)
             .with_no_client_auth();
         Ok(Self(Some(Arc::new(config).into())))

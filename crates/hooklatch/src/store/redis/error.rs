@@ -5,8 +5,7 @@ use std::fmt;
 use redis::RedisError;
 
 use super::Job;
-use super::topology::Topology;
-use crate::StoreError;
+use crate::store::{Cause, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -42,30 +41,32 @@ impl Error {
             || matches!(self, Self::Redis(error) if error.is_connection_dropped() && !has_effects)
     }
 
-    pub(super) fn at(self, topology: &Topology) -> StoreError {
-        let at = |fault: &dyn fmt::Display| format!("Redis at {topology}: {fault}");
-        match (&self, self.code()) {
-            (Self::Store(error), _) => error.clone(),
-            (Self::Redis(error), code)
-                if error.kind() == redis::ErrorKind::AuthenticationFailed
-                    || matches!(code, Some("NOAUTH" | "WRONGPASS")) =>
-            {
-                StoreError::Config(at(&"the user or password is wrong or missing"))
+    pub(super) fn at(self, place: &impl fmt::Display) -> StoreError {
+        let at = |fault: &dyn fmt::Display| format!("Redis at {place}: {fault}");
+        let error = match self {
+            Self::Store(error) => return error,
+            Self::Redis(error) => error,
+            other => return StoreError::Unavailable(at(&other).into()),
+        };
+        let is_login = error.kind() == redis::ErrorKind::AuthenticationFailed;
+        match error.code() {
+            code if is_login || matches!(code, Some("NOAUTH" | "WRONGPASS")) => {
+                StoreError::Config(at(&"the user or password is wrong or missing").into())
             }
-            (Self::Redis(error), Some("FORMAT")) => StoreError::NewerFormat {
+            Some("FORMAT") => StoreError::NewerFormat {
                 found: error.detail().and_then(|found| found.parse().ok()).unwrap_or(i64::MAX),
             },
-            (_, Some("NOPERM" | "LAYOUT")) => StoreError::Config(at(&self)),
-            (_, Some("ASK" | "TRYAGAIN")) => {
-                StoreError::Unavailable(at(&"this partition's slot is being moved"))
+            Some("NOPERM" | "LAYOUT") => StoreError::Config(Cause::new(at(&error), error)),
+            Some("ASK" | "TRYAGAIN") => {
+                let message = at(&"this partition's slot is being moved");
+                StoreError::Unavailable(Cause::new(message, error))
             }
-            // An unknown command is echoed with its arguments.
-            (Self::Redis(error), _)
-                if error.detail().is_some_and(|detail| detail.contains("with args")) =>
-            {
-                StoreError::Config(at(&"a command that hooklatch needs is unknown or disabled"))
+            // An unknown command is echoed with its arguments, so this error is not kept.
+            _ if error.detail().is_some_and(|detail| detail.contains("with args")) => {
+                let message = at(&"a command that hooklatch needs is unknown or disabled");
+                StoreError::Config(message.into())
             }
-            _ => StoreError::Unavailable(at(&self)),
+            _ => StoreError::Unavailable(Cause::new(at(&error), error)),
         }
     }
 }

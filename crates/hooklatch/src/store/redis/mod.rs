@@ -112,10 +112,9 @@ impl RedisStore {
         let (found, warnings): (Vec<bool>, Vec<Option<&str>>) =
             checks.collect::<Result<_, StoreError>>()?;
         if purpose == Purpose::Inspect && !found.contains(&true) {
-            return Err(StoreError::NotFound(format!(
-                "{} under the namespace {namespace:?}",
-                shared.topology
-            )));
+            return Err(StoreError::NotFound(
+                format!("{} under the namespace {namespace:?}", shared.topology).into(),
+            ));
         }
         if let Some(warning) = warnings.into_iter().flatten().next() {
             tracing::warn!("{warning}");

@@ -70,9 +70,9 @@ pub(super) fn review(
         (!can_wait && info.is_some_and(|info| info.live_replicas() > 0)).then(|| unconfirmed.into())
     };
     if let Some(risk) = info.and_then(risk).or_else(unconfirmed) {
-        return Err(StoreError::Unsafe(format!(
-            "{risk}, or call `RedisStore::connect_allowing_data_loss`"
-        )));
+        return Err(StoreError::Unsafe(
+            format!("{risk}, or call `RedisStore::connect_allowing_data_loss`").into(),
+        ));
     }
     let is_visible = info.is_some_and(|info| {
         info.field("maxmemory_policy").and(info.field("aof_enabled")).is_some()

@@ -32,7 +32,8 @@ pub(super) struct Target {
 }
 
 pub(super) fn parse(url: &str) -> Result<Target, StoreError> {
-    parse_trimmed(url.trim()).map_err(|fault| StoreError::Config(format!("the Redis URL {fault}")))
+    parse_trimmed(url.trim())
+        .map_err(|fault| StoreError::Config(format!("the Redis URL {fault}").into()))
 }
 
 fn parse_trimmed(url: &str) -> Result<Target, &'static str> {

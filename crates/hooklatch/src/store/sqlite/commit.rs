@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, TransactionBehavior, params};
 
-use super::Error;
+use super::error::Error;
 use super::file::{Database, check_format};
 use super::keys::Keys;
 use super::meta::Meta;
@@ -28,7 +28,7 @@ impl Database {
         let has_room =
             self.has_room(accepts.map(|event| event.payload.size() as u64 + ROW_OVERHEAD).sum())?;
         if batch.work.is_empty() && !has_room {
-            return Err(Error::NoRoom);
+            return Err(Error::DiskFull);
         }
         let receipts = match self.transact(batch, clock, has_room, true) {
             // Something else filled the disk. The log's own space can be used again.

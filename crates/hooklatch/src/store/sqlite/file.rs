@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
-use super::Error;
+use super::error::Error;
 use super::keys::Keys;
 use crate::StoreError;
-use crate::store::FORMAT;
+use crate::store::{Cause, FORMAT};
 
 /// "hklt", in the file's header.
 const APPLICATION_ID: i64 = 0x686b_6c74;
@@ -41,10 +41,11 @@ impl Database {
                 }
                 Err(error) if error.is_read_only() => {
                     let fault = "it is read-only, or cannot be opened: check its owner, its mode and its file system";
-                    return Err(StoreError::Config(format!("{}: {fault}", path.display())));
+                    return Err(StoreError::Config(format!("{}: {fault}", path.display()).into()));
                 }
                 Err(Error::Io(error)) => {
-                    return Err(StoreError::Config(format!("{}: {error}", path.display())));
+                    let message = format!("{}: {error}", path.display());
+                    return Err(StoreError::Config(Cause::new(message, error)));
                 }
                 opened => return opened.map_err(|error| error.at(path)),
             }
@@ -52,9 +53,10 @@ impl Database {
     }
 
     fn try_open(path: &Path, create: bool) -> Result<Self, Error> {
-        let config =
-            |fault: &str| Error::from(StoreError::Config(format!("{}: {fault}", path.display())));
-        let not_found = || Error::from(StoreError::NotFound(path.display().to_string()));
+        let config = |fault: &str| {
+            Error::from(StoreError::Config(format!("{}: {fault}", path.display()).into()))
+        };
+        let not_found = || Error::from(StoreError::NotFound(path.display().to_string().into()));
         if !path.try_exists()? {
             if !create {
                 return Err(not_found());

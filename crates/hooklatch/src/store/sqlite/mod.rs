@@ -1,6 +1,7 @@
 //! The store in one SQLite file.
 
 mod commit;
+mod error;
 mod file;
 mod keys;
 mod meta;
@@ -11,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rusqlite::ErrorCode;
 use tokio::sync::Mutex;
 
+use self::error::Error;
 use self::file::Database;
-use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
+use super::{Batch, Cause, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
 use crate::Key;
 
 type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
@@ -56,8 +57,8 @@ impl SqliteStore {
             ));
         }
         // The process may change its directory before the file is opened again.
-        let path: PathBuf =
-            std::path::absolute(path).map_err(|error| StoreError::Config(error.to_string()))?;
+        let path: PathBuf = std::path::absolute(path)
+            .map_err(|error| StoreError::Config(Cause::new(error.to_string(), error)))?;
         let path: Arc<Path> = path.into();
         let opening = path.clone();
         let database = blocking(move || Database::open(&opening, create)).await?;
@@ -126,50 +127,5 @@ async fn blocking<T: Send + 'static>(
 ) -> Result<T, StoreError> {
     tokio::task::spawn_blocking(job)
         .await
-        .map_err(|error| StoreError::Unavailable(error.to_string()))?
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("the file was deleted or replaced while it was open")]
-    Moved,
-    #[error("the disk is full")]
-    NoRoom,
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-impl Error {
-    fn code(&self) -> Option<ErrorCode> {
-        match self {
-            Self::Sqlite(error) => error.sqlite_error_code(),
-            _ => None,
-        }
-    }
-
-    /// On a read-only file system, SQLite cannot open the log beside the file.
-    fn is_read_only(&self) -> bool {
-        matches!(self.code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen))
-    }
-
-    /// Closing the last connection deletes the log, and a full disk could not hold a new one.
-    fn needs_reopening(&self) -> bool {
-        !matches!(self, Self::NoRoom)
-            && !matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull))
-    }
-
-    fn at(self, path: &Path) -> StoreError {
-        let message = format!("{}: {self}", path.display());
-        match (self.code(), self) {
-            (_, Self::Store(error)) => error,
-            (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _) => {
-                StoreError::Corrupt(message)
-            }
-            _ => StoreError::Unavailable(message),
-        }
-    }
+        .map_err(|error| StoreError::Unavailable(error.to_string().into()))?
 }

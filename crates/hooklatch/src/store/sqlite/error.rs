@@ -1,0 +1,55 @@
+//! What went wrong with the file, and whether opening it again can help.
+
+use std::path::Path;
+
+use rusqlite::ErrorCode;
+
+use crate::store::{Cause, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("the file was deleted or replaced while it was open")]
+    Moved,
+    #[error("the disk is full")]
+    DiskFull,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    pub(super) fn code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Sqlite(error) => error.sqlite_error_code(),
+            _ => None,
+        }
+    }
+
+    /// On a read-only file system, SQLite cannot open the log beside the file.
+    pub(super) fn is_read_only(&self) -> bool {
+        matches!(self.code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen))
+    }
+
+    /// Closing the last connection deletes the log, and a full disk could not hold a new one.
+    pub(super) fn needs_reopening(&self) -> bool {
+        !matches!(self, Self::DiskFull)
+            && !matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull))
+    }
+
+    pub(super) fn at(self, path: &Path) -> StoreError {
+        let message = format!("{}: {self}", path.display());
+        let kind = match self.code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Corrupt,
+            _ => StoreError::Unavailable,
+        };
+        match self {
+            Self::Store(error) => error,
+            Self::Sqlite(source) => kind(Cause::new(message, source)),
+            Self::Io(source) => kind(Cause::new(message, source)),
+            _ => kind(message.into()),
+        }
+    }
+}
