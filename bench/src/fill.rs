@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hooklatch::Key;
-use hooklatch::store::{Batch, Change, NewEvent, Payload, Store, Update, Work};
+use hooklatch::store::{Batch, Change, Claim, Fence, NewEvent, Payload, Store, Update, Work};
 use hooklatch_tests::storage;
 
 use crate::peers::SQLITE_SCHEMA;
@@ -28,7 +28,8 @@ pub async fn hooklatch(location: &str, keys: usize) {
             updates,
             accepts: (0..count).map(event).collect(),
             backlog_limit: u64::MAX,
-            claim: BATCH,
+            claim: Claim::of(BATCH),
+..Work::default()
         };
         let receipts = store
             .commit(0, Arc::new(Batch { lease: 1, lease_time: retention, work: vec![work] }))
@@ -36,7 +37,7 @@ pub async fn hooklatch(location: &str, keys: usize) {
         let claimed = receipts.expect("the store has room").remove(0).claimed;
         updates = claimed
             .iter()
-            .map(|row| Update { key: row.key, lease: Some(1), change: Change::Remove })
+            .map(|row| Update { key: row.key, fence: Fence::Leased(1), change: Change::Remove })
             .collect();
     }
 }

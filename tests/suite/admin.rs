@@ -67,19 +67,16 @@ async fn check(location: &str) {
             filter.after = Some(next.to_string().parse().unwrap());
         }
     };
-    let keys = all(Filter { limit: 7, ..Filter::default() }).await;
+    let keys = all(Filter::default().limit(7)).await;
     let mut called_back = BTreeSet::new();
     while called_back.len() < 50 {
         called_back.insert(announced.recv().await.unwrap().event.key());
     }
     assert_eq!((keys.len(), keys.iter().copied().collect::<BTreeSet<Key>>()), (50, called_back));
-    assert_eq!(
-        all(Filter { event_type: Some("*.3".into()), limit: 2, ..Filter::default() }).await.len(),
-        5
-    );
-    assert_eq!(all(Filter { state: State::Waiting, ..Filter::default() }).await, []);
+    assert_eq!(all(Filter::default().event_type("*.3").limit(2)).await.len(), 5);
+    assert_eq!(all(Filter::default().state(State::Waiting)).await, []);
 
-    let old = all(Filter { endpoint: Some("first".into()), ..Filter::default() }).await;
+    let old = all(Filter::default().endpoint("first")).await;
     let record = inbox.show(old[0]).await.unwrap().unwrap();
     let number = record.event.id().unwrap().parse().unwrap();
     assert_eq!(

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use hooklatch::store::{Admission, Batch, Change, NewEvent, Payload, Receipt, Store, Update, Work};
+use hooklatch::store::{
+    Admission, Batch, Change, Claim, Fence, NewEvent, Payload, Receipt, Store, Update, Verdict,
+    Work,
+};
 use hooklatch::{Key, SqliteStore};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -25,8 +28,13 @@ pub fn batch(
         .into_iter()
         .map(|number| NewEvent { key: key(number), retention, payload: payload.clone() })
         .collect();
-    let work =
-        Work { endpoint: "e".into(), accepts, claim, backlog_limit: u64::MAX, updates: Vec::new() };
+    let work = Work {
+        endpoint: "e".into(),
+        accepts,
+        claim: Claim::of(claim),
+        backlog_limit: u64::MAX,
+        ..Work::default()
+    };
     Arc::new(Batch { lease: 1, lease_time: 15 * SECOND, work: vec![work] })
 }
 
@@ -45,14 +53,14 @@ pub async fn pass_through(
         commit(store, batch(numbers.clone(), retention, bytes, numbers.count())).await.claimed;
     let updates = claimed
         .iter()
-        .map(|row| Update { key: row.key, lease: Some(1), change: Change::Remove })
+        .map(|row| Update { key: row.key, fence: Fence::Leased(1), change: Change::Remove })
         .collect();
     let work = vec![Work { endpoint: "e".into(), updates, ..Work::default() }];
     commit(store, Arc::new(Batch { work, ..Batch::default() }))
         .await
-        .applied
+        .verdicts
         .into_iter()
-        .filter(|applied| *applied)
+        .filter(|verdict| *verdict == Verdict::Applied)
         .count()
 }
 

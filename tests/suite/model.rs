@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hooklatch::store::{Admission, Batch, Change, NewEvent, Payload, Receipt, Store, Update, Work};
+use hooklatch::store::{
+    Admission, Batch, Change, Claim, Fence, NewEvent, Payload, Receipt, Store, Update, Verdict,
+    Work,
+};
 use hooklatch::{Key, MemoryStore, RedisStore, State};
 use hooklatch_tests::redis::Server;
-use proptest::collection::vec;
+use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -25,8 +28,9 @@ fn hours(hours: u64) -> Duration {
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// Updates as (key, whether the fence is the current one, kind), accepts as (key, retention), and a claim.
-    Commit(Vec<(u8, bool, Kind)>, Vec<(u8, u64)>, usize),
+    /// Updates by key as (whether the fence is the current one, kind), accepts as (key, retention), a claim,
+    /// and how many steps back the batch is whose leases it releases.
+    Commit(BTreeMap<u8, (bool, Kind)>, Vec<(u8, u64)>, usize, u64),
     PassTwoHours,
     Reopen,
 }
@@ -55,10 +59,15 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         Replay,
         Purge,
     ]);
-    let updates = vec((0..KEYS, proptest::bool::weighted(0.8), kind), 0..4);
-    let commit =
-        (updates, vec((0..KEYS, proptest::sample::select(vec![1, 3, 99])), 0..3), 0..3_usize);
-    let commit = commit.prop_map(|(updates, accepts, claim)| Step::Commit(updates, accepts, claim));
+    let updates = btree_map(0..KEYS, (proptest::bool::weighted(0.8), kind), 0..4);
+    let commit = (
+        updates,
+        vec((0..KEYS, proptest::sample::select(vec![1, 3, 99])), 0..3),
+        0..4_usize,
+        1..16_u64,
+    );
+    let commit = commit
+        .prop_map(|(updates, accepts, claim, back)| Step::Commit(updates, accepts, claim, back));
     vec(prop_oneof![6 => commit, 2 => Just(Step::PassTwoHours), 1 => Just(Step::Reopen)], 1..40)
 }
 
@@ -82,23 +91,30 @@ struct Model {
 }
 
 impl Model {
-    fn update(&mut self, update: &Update) -> bool {
-        let fits = |event: &&mut Modelled| match update.lease {
-            Some(lease) => event.state == State::Running && event.lease == lease,
-            None => event.state == State::Dead,
+    fn update(&mut self, update: &Update) -> Verdict {
+        let Some(event) = self.events.get_mut(&update.key) else { return Verdict::Gone };
+        let fence = match event.state {
+            State::Running => Some(Fence::Leased(event.lease)),
+            State::Dead => Some(Fence::Dead),
+            _ => None,
         };
-        let Some(event) = self.events.get_mut(&update.key).filter(fits) else { return false };
-        if let Change::Set { state, delay, attempts, lapses, reason, head } = update.change.clone()
-        {
-            (event.state, event.due, event.attempts, event.lapses) =
-                (state, self.now + delay.as_secs() / 3600, attempts, lapses);
-            event.reason = reason.or(event.reason.take());
-            event.payload.head = head.unwrap_or(event.payload.head.clone());
-        } else {
-            self.done += u64::from(event.state == State::Running);
-            self.events.remove(&update.key);
+        if fence != Some(update.fence) {
+            return Verdict::Taken;
         }
-        true
+        match update.change.clone() {
+            Change::Set { state, delay, attempts, lapses, reason, head } => {
+                (event.state, event.due, event.attempts, event.lapses) =
+                    (state, self.now + delay.as_secs() / 3600, attempts, lapses);
+                event.reason = reason.or(event.reason.take());
+                event.payload.head = head.unwrap_or(event.payload.head.clone());
+            }
+            Change::Renew => event.due = self.now + LEASE_HOURS,
+            _ => {
+                self.done += u64::from(event.state == State::Running);
+                self.events.remove(&update.key);
+            }
+        }
+        Verdict::Applied
     }
 
     fn accept(&mut self, event: &NewEvent) -> Admission {
@@ -128,8 +144,14 @@ impl Model {
     /// Among equals the store may claim any, so the model checks its choice and then follows it.
     fn check(&mut self, batch: &Batch, receipt: &Receipt) {
         let work = &batch.work[0];
+        for event in self.events.values_mut() {
+            if event.state == State::Running && work.releases.contains(&event.lease) {
+                (event.state, event.due) = (State::Waiting, self.now);
+                event.attempts -= 1;
+            }
+        }
         assert_eq!(
-            receipt.applied,
+            receipt.verdicts,
             work.updates.iter().map(|update| self.update(update)).collect::<Vec<_>>()
         );
         let older: Vec<Key> = self.events.keys().copied().collect();
@@ -148,7 +170,7 @@ impl Model {
         };
         let mut best: Vec<_> = self.events.keys().filter_map(rank).map(Some).collect();
         best.sort();
-        best.truncate(work.claim);
+        best.truncate(work.claim.events);
         assert_eq!(receipt.claimed.iter().map(|row| rank(&row.key)).collect::<Vec<_>>(), best);
 
         for row in &receipt.claimed {
@@ -181,7 +203,7 @@ impl Model {
             head,
         };
         let (lease, change) = match kind {
-            Kind::Renew => (Some(held), set(State::Running, LEASE_HOURS, None, None)),
+            Kind::Renew => (Some(held), Change::Renew),
             Kind::Finish => (Some(held), Change::Remove),
             Kind::Retry(delay) => {
                 (Some(held), set(State::Waiting, delay, Some(format!("retry {number}")), None))
@@ -193,7 +215,7 @@ impl Model {
             ),
             Kind::Purge => (None, Change::Remove),
         };
-        Update { key, lease, change }
+        Update { key, fence: lease.map_or(Fence::Dead, Fence::Leased), change }
     }
 }
 
@@ -209,11 +231,11 @@ async fn run(
     };
     let (endpoint, mut model, mut store): (Arc<str>, _, _) =
         (salt.to_string().into(), Model::default(), open().await);
-    for (number, step) in (1..).zip(steps) {
+    for (number, step) in (1_u64..).zip(steps) {
         match step {
             Step::Reopen => store = open().await,
             Step::PassTwoHours => (model.now += 2, advance(hours(2)).await).1,
-            Step::Commit(updates, accepts, claim) => {
+            Step::Commit(updates, accepts, claim, back) => {
                 let payload = Payload {
                     head: format!("head {number}").into(),
                     body: format!("body {number}").into(),
@@ -227,13 +249,14 @@ async fn run(
                     endpoint: endpoint.clone(),
                     updates: updates
                         .into_iter()
-                        .map(|(index, is_current, kind)| {
+                        .map(|(index, (is_current, kind))| {
                             model.plan(key(index), is_current, kind, number)
                         })
                         .collect(),
                     accepts: accepts.into_iter().map(event).collect(),
                     backlog_limit: BACKLOG_LIMIT as u64,
-                    claim,
+                    claim: Claim::of(claim),
+                    releases: Vec::from_iter((back < 3).then(|| number.saturating_sub(back))),
                 };
                 let batch = Arc::new(Batch {
                     lease: number,

@@ -7,7 +7,9 @@ use axum::http::StatusCode;
 use axum::routing::{MethodRouter, post};
 use axum::{Router, body::Body};
 use bytes::Bytes;
-use hooklatch::store::{Batch, Change, Position, Receipt, Row, Store, Update, Work, async_trait};
+use hooklatch::store::{
+    Batch, Change, Position, Receipt, Row, Store, Update, Verdict, Work, async_trait,
+};
 use hooklatch::{
     Event, Filter, Inbox, InboxLayer, Key, MemoryStore, Record, State, Stats, StoreError,
     WorkerHandle,
@@ -41,7 +43,7 @@ where
 }
 
 pub async fn listed(inbox: &Inbox, state: State) -> Vec<Record> {
-    inbox.list(&Filter { state, ..Filter::default() }).await.unwrap().records
+    inbox.list(&Filter::default().state(state)).await.unwrap().records
 }
 
 /// The starts of a handler's runs.
@@ -182,8 +184,8 @@ impl Store for Flaky {
                 || work
                     .updates
                     .iter()
-                    .zip(&receipt.applied)
-                    .any(|(update, applied)| *applied && buries(update))
+                    .zip(&receipt.verdicts)
+                    .any(|(update, verdict)| *verdict == Verdict::Applied && buries(update))
         };
         if fault == Fault::LoseClaims
             && batch.work.iter().zip(receipts.iter().flatten()).any(is_lost)
@@ -191,6 +193,11 @@ impl Store for Flaky {
             return Err(StoreError::Unavailable("the reply was lost".into()));
         }
         receipts
+    }
+
+    async fn probe(&self, partition: usize) -> Result<(), StoreError> {
+        self.commit(partition, Arc::default()).await?;
+        self.inner.probe(partition).await
     }
 
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {

@@ -3,7 +3,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use hooklatch::State;
-use hooklatch::store::{Batch, Change, Store, Update, Work};
+use hooklatch::store::{Batch, Change, Claim, Fence, Store, Update, Work};
 use hooklatch_tests::storage;
 
 use crate::receiver::{Kind, Spec};
@@ -179,7 +179,7 @@ fn build_command() -> PathBuf {
 async fn bury_all(location: &str) {
     let (store, mut updates) = (storage::open(location).await, Vec::new());
     loop {
-        let work = vec![Work { endpoint: "0".into(), updates, claim: 1000, ..Work::default() }];
+        let work = vec![Work { endpoint: "0".into(), updates, claim: Claim::of(1000), ..Work::default() }];
         let batch = Batch { lease: 1, lease_time: Duration::from_secs(3600), work };
         let claimed =
             store.commit(0, batch.into()).await.expect("the store is up").remove(0).claimed;
@@ -197,7 +197,7 @@ async fn bury_all(location: &str) {
         };
         updates = claimed
             .iter()
-            .map(|row| Update { key: row.key, lease: Some(1), change: change.clone() })
+            .map(|row| Update { key: row.key, fence: Fence::Leased(1), change: change.clone() })
             .collect();
     }
 }

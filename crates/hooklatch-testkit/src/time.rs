@@ -21,19 +21,17 @@ pub async fn idle(inbox: &Inbox) -> Stats {
         panic!("{error}");
     }
     let Ok(idle) = timeout(PATIENCE, inbox.idle()).await else {
-        let waiting =
-            inbox.list(&Filter { state: State::Waiting, limit: 3, ..Filter::default() }).await;
+        let waiting = inbox.list(&Filter::default().state(State::Waiting).limit(3)).await;
         panic!(
             "the inbox did not become idle. These events need a worker, and a SQLite store needs `tokio_clock` while time is paused: {waiting:?}"
         );
     };
     idle.expect("the store failed");
     let all = inbox.stats().await.expect("the store failed");
-    Stats {
-        done: all.iter().map(|stats| stats.done).sum(),
-        dead: all.iter().map(|stats| stats.dead).sum(),
-        ..Stats::default()
-    }
+    let mut total = Stats::default();
+    total.done = all.iter().map(|stats| stats.done).sum();
+    total.dead = all.iter().map(|stats| stats.dead).sum();
+    total
 }
 
 /// A wall clock that follows tokio's, for the `with_clock` of a store or provider while time is paused.

@@ -13,7 +13,7 @@ use http::{HeaderMap, Uri};
 
 use crate::head::{Facts, Head};
 use crate::layer::matches_pattern;
-use crate::store::{Batch, Change, Position, Row, Update, Work, in_time};
+use crate::store::{Batch, Change, Fence, Position, Row, Update, Verdict, Work, in_time};
 use crate::worker::Queue;
 use crate::{Event, Inbox, Key, State, Stats, StoreError, meters};
 
@@ -40,6 +40,7 @@ pub struct Record {
 
 /// Which events to [`list`](Inbox::list). The default is the first 50 dead letters.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Filter {
     /// Only events in this state.
     pub state: State,
@@ -205,10 +206,10 @@ impl Inbox {
     /// A key does not show its endpoint, so each endpoint is offered the changes that are left.
     async fn change_dead_letters(&self, changes: Vec<(Key, Change)>) -> Result<usize, StoreError> {
         let mut by_partition: BTreeMap<usize, Vec<Update>> = BTreeMap::new();
-        for (key, change) in changes {
+        for (key, change) in BTreeMap::from_iter(changes) {
             by_partition.entry(self.partition(key)).or_default().push(Update {
                 key,
-                lease: None,
+                fence: Fence::Dead,
                 change,
             });
         }
@@ -218,8 +219,9 @@ impl Inbox {
                 let work = Work { endpoint, updates: left.clone(), ..Work::default() };
                 let batch = Arc::new(Batch { work: vec![work], ..Batch::default() });
                 let receipts = in_time(self.0.store.commit(partition, batch)).await?;
-                let mut applied = receipts.into_iter().flat_map(|receipt| receipt.applied);
-                changed += left.extract_if(.., |_| applied.next() == Some(true)).count();
+                let mut applied = receipts.into_iter().flat_map(|receipt| receipt.verdicts);
+                changed +=
+                    left.extract_if(.., |_| applied.next() == Some(Verdict::Applied)).count();
             }
         }
         Ok(changed)
@@ -267,6 +269,38 @@ impl fmt::Debug for Record {
             .field("event", &self.event)
             .field("state", &self.state)
             .finish_non_exhaustive()
+    }
+}
+
+impl Filter {
+    /// Sets [`state`](Self#structfield.state).
+    #[must_use]
+    pub fn state(self, state: State) -> Self {
+        Self { state, ..self }
+    }
+
+    /// Sets [`endpoint`](Self#structfield.endpoint).
+    #[must_use]
+    pub fn endpoint(self, name: impl Into<String>) -> Self {
+        Self { endpoint: Some(name.into()), ..self }
+    }
+
+    /// Sets [`event_type`](Self#structfield.event_type).
+    #[must_use]
+    pub fn event_type(self, pattern: impl Into<String>) -> Self {
+        Self { event_type: Some(pattern.into()), ..self }
+    }
+
+    /// Sets [`after`](Self#structfield.after), as from [`Page::next`].
+    #[must_use]
+    pub fn after(self, cursor: impl Into<Option<Cursor>>) -> Self {
+        Self { after: cursor.into(), ..self }
+    }
+
+    /// Sets [`limit`](Self#structfield.limit).
+    #[must_use]
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
     }
 }
 

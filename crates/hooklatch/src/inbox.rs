@@ -93,9 +93,9 @@ impl Inbox {
             Phase::Stopping => return Err(NotReady::ShuttingDown),
             Phase::AcceptOnly | Phase::Working => {}
         }
-        let probe = |partition| store::in_time(self.0.store.commit(partition, Arc::default()));
+        let probe = |partition| store::in_time(self.0.store.probe(partition));
         let probes = futures_util::future::join_all(self.partitions().map(probe)).await;
-        Ok(probes.into_iter().reduce(Result::or).transpose().map(drop)?)
+        Ok(probes.into_iter().reduce(Result::or).unwrap_or(Ok(()))?)
     }
 
     /// How each endpoint has been answering its sender, as this process has seen it.

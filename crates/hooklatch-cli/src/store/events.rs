@@ -112,7 +112,7 @@ impl Args {
                     StateArg::Waiting => State::Waiting,
                     StateArg::Running => State::Running,
                 };
-                let mut filter = Filter { state, after, ..narrowing.filter(&inbox).await? };
+                let mut filter = narrowing.filter(&inbox).await?.state(state).after(after);
                 let mut records = Vec::new();
                 // Under a type filter, a page can be short and still not be the last.
                 loop {
@@ -171,12 +171,9 @@ impl Narrowing {
                 "no event was ever stored for {endpoint:?}. The store has {known:?}"
             )));
         }
-        Ok(Filter {
-            endpoint: self.endpoint,
-            event_type: self.event_type,
-            limit: 1000,
-            ..Filter::default()
-        })
+        let mut filter = Filter::default().limit(1000);
+        (filter.endpoint, filter.event_type) = (self.endpoint, self.event_type);
+        Ok(filter)
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, output: Output) -> Result {
         let all = self.location.open().await?.stats().await?;
-        let json = all.iter().map(|Stats { endpoint, waiting, running, dead, done, oldest_waiting }| {
+        let json = all.iter().map(|Stats { endpoint, waiting, running, dead, done, oldest_waiting, .. }| {
             json!({
                 "endpoint": endpoint, "waiting": waiting, "running": running, "dead": dead, "done": done,
                 "oldest_waiting_seconds": oldest_waiting.map(|age| age.as_secs_f64()),

@@ -4,7 +4,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 use hooklatch::store::Admission::{Duplicate, Full, New};
-use hooklatch::store::{Batch, Change, NewEvent, Payload, Row, Update, Work};
+use hooklatch::store::Fence::{Dead, Leased};
+use hooklatch::store::Verdict::{Applied, Gone, Taken};
+use hooklatch::store::{Batch, Change, Claim, NewEvent, Payload, Row, Update, Work};
 use hooklatch::{Key, State};
 
 use super::{Case, LONG, SHORT, set};
@@ -14,8 +16,7 @@ fn keys(rows: &[Row]) -> BTreeSet<Key> {
 }
 
 pub(super) async fn an_event_is_stored_once(case: Case<'_>) {
-    let probe = case.store.commit(case.partition, Arc::default()).await;
-    assert!(probe.is_ok_and(|receipts| receipts.is_empty()), "a healthy store passes the probe");
+    assert_eq!(case.store.probe(case.partition).await, Ok(()), "a healthy store passes the probe");
     let receipt = case.commit(1, LONG, case.accepts([1], 0)).await;
     assert_eq!(
         (receipt.admissions, receipt.next_due),
@@ -39,7 +40,7 @@ pub(super) async fn an_event_is_stored_once(case: Case<'_>) {
         (claimed[0].attempts, claimed[0].lapses, &claimed[0].payload),
         (1, 0, &case.event(1).payload)
     );
-    assert!(case.update(1, Some(3), Change::Remove).await, "the holder of the lease can finish");
+    assert!(case.applies(1, Leased(3), Change::Remove).await, "the holder of the lease can finish");
     assert_eq!(
         (case.get(1).await, case.counts().await),
         (None, [0, 0, 0, 1]),
@@ -81,7 +82,7 @@ pub(super) async fn bytes_are_kept_as_they_are(case: Case<'_>) {
         assert_eq!(case.claim(2, LONG).await[0].payload, payload, "a payload comes back unchanged");
     }
     let reason = "'); DROP TABLE events; --]] \0 \r\n \u{1f980}";
-    case.update(1, Some(2), set(State::Dead, Duration::ZERO, Some(reason))).await;
+    case.applies(1, Leased(2), set(State::Dead, Duration::ZERO, Some(reason))).await;
     assert_eq!(
         case.get(1).await.and_then(|row| row.reason).as_deref(),
         Some(reason),
@@ -107,9 +108,9 @@ pub(super) async fn endpoints_are_apart(first: Case<'_>, second: Case<'_>) {
         "a claim takes only its endpoint's events"
     );
 
-    let updates = vec![Update { key: first.key(1), lease: Some(1), change: Change::Remove }];
-    let applied = second.commit(3, LONG, Work { updates, ..second.work() }).await.applied;
-    assert_eq!(applied, [false], "an update reaches only its endpoint's events");
+    let updates = vec![Update { key: first.key(1), fence: Leased(1), change: Change::Remove }];
+    let applied = second.commit(3, LONG, Work { updates, ..second.work() }).await.verdicts;
+    assert_eq!(applied, [Gone], "an update reaches only its endpoint's events");
     let found = first.store.get(first.partition, &second.endpoint, first.key(1)).await;
     assert_eq!(found, Ok(None), "a read finds only its endpoint's events");
 }
@@ -121,6 +122,10 @@ pub(super) async fn the_backlog_goes_first(case: Case<'_>, pass_short: impl Asyn
         case.stats().await.oldest_waiting >= Some(SHORT),
         "the oldest waiting event has an age"
     );
+    let claim = Claim { skips_lapsed: true, ..Claim::of(1) };
+    let receipt = case.commit(9, LONG, Work { claim, ..case.work() }).await;
+    assert_eq!(keys(&receipt.claimed), [case.key(2)].into(), "a claim can skip lapsed leases");
+    case.commit(0, LONG, Work { releases: vec![9], ..case.work() }).await;
     let receipt = case.commit(2, LONG, case.accepts([3], 1)).await;
     assert_eq!(keys(&receipt.claimed), [case.key(1)].into(), "a lapsed lease is claimed first");
     let receipt = case.commit(3, LONG, case.accepts([4, 5], 3)).await;
@@ -136,23 +141,55 @@ pub(super) async fn the_backlog_goes_first(case: Case<'_>, pass_short: impl Asyn
     );
 }
 
+pub(super) async fn a_claim_is_bounded_in_bytes(case: Case<'_>) {
+    let size = "head 1body 1".len();
+    let claimed = async |token, numbers: &[u64], bytes| {
+        let claim = Claim { bytes, ..Claim::of(100) };
+        let work = Work { claim, ..case.accepts(numbers.to_vec(), 0) };
+        case.commit(token, LONG, work).await.claimed.len()
+    };
+    assert_eq!(claimed(1, &[1, 2, 3, 4, 5, 6, 7], 2 * size).await, 2, "new events count");
+    assert_eq!(claimed(2, &[], 0).await, 0, "no bytes means no claim");
+    assert_eq!(claimed(3, &[8], size + 1).await, 2, "the last event may go past the bound");
+    assert_eq!(claimed(4, &[], 1).await, 1, "so any bound lets one event through");
+    assert_eq!(case.counts().await, [3, 5, 0, 0], "the rest wait");
+}
+
+pub(super) async fn a_lease_is_released_by_its_token(case: Case<'_>) {
+    case.commit(1, LONG, case.accepts([1], 0)).await;
+    case.commit(2, LONG, case.accepts([2], 2)).await;
+    case.commit(3, LONG, case.accepts([3], 1)).await;
+    let work = Work { releases: vec![2, 99], claim: Claim::of(10), ..case.work() };
+    let claimed = case.commit(4, LONG, work).await.claimed;
+    assert_eq!(keys(&claimed), [case.key(1), case.key(2)].into(), "only that token's are released");
+    assert!(
+        claimed.iter().all(|row| (row.attempts, row.lapses, row.lease) == (1, 0, 4)),
+        "a release gives the attempt back"
+    );
+}
+
+pub(super) async fn a_refusal_says_why(case: Case<'_>) {
+    case.commit(1, LONG, case.accepts([1, 2, 3], 2)).await;
+    let updates = [(1, Leased(1)), (2, Leased(2)), (3, Leased(0)), (4, Leased(1)), (5, Dead)]
+        .map(|(number, fence)| Update { key: case.key(number), fence, change: Change::Remove });
+    let receipt = case.commit(2, LONG, Work { updates: updates.into(), ..case.work() }).await;
+    assert_eq!(receipt.verdicts, [Applied, Taken, Taken, Gone, Gone], "a refusal says why");
+}
+
 pub(super) async fn a_lease_excludes_and_renews(case: Case<'_>, pass_short: impl AsyncFn()) {
     case.commit(u64::MAX, SHORT, case.accepts([1], 1)).await;
-    assert!(
-        case.update(1, Some(u64::MAX), set(State::Running, LONG, None)).await,
-        "the holder can renew"
-    );
+    assert!(case.applies(1, Leased(u64::MAX), Change::Renew).await, "the holder can renew");
     pass_short().await;
     assert_eq!(case.claim(2, LONG).await, [], "a renewed lease keeps others out");
-    assert!(!case.update(1, None, Change::Remove).await, "a running event cannot be purged");
-    assert!(case.update(1, Some(u64::MAX), Change::Remove).await, "a renewal keeps the token");
+    assert!(!case.applies(1, Dead, Change::Remove).await, "a running event cannot be purged");
+    assert!(case.applies(1, Leased(u64::MAX), Change::Remove).await, "a renewal keeps the token");
 }
 
 pub(super) async fn a_stale_lease_is_fenced(case: Case<'_>, pass_short: impl AsyncFn()) {
     case.commit(1, SHORT, case.accepts([1, 2], 2)).await;
     pass_short().await;
     assert!(
-        case.update(2, Some(1), Change::Remove).await,
+        case.applies(2, Leased(1), Change::Remove).await,
         "a lapsed lease holds until the event is claimed again"
     );
     let claimed = case.claim(2, LONG).await;
@@ -161,26 +198,27 @@ pub(super) async fn a_stale_lease_is_fenced(case: Case<'_>, pass_short: impl Asy
         [(2, 1)],
         "a lapse is counted"
     );
-    let states = [State::Waiting, State::Running, State::Dead];
-    for change in
-        states.map(|state| set(state, LONG, Some("stale"))).into_iter().chain([Change::Remove])
-    {
-        assert!(!case.update(1, Some(1), change).await, "a stale lease is refused");
+    let sets = [State::Waiting, State::Dead].map(|state| set(state, LONG, Some("stale")));
+    for change in sets.into_iter().chain([Change::Renew, Change::Remove]) {
+        assert!(!case.applies(1, Leased(1), change).await, "a stale lease is refused");
     }
     assert_eq!(case.get(1).await.as_ref(), claimed.first(), "a stale lease changes nothing");
 }
 
 pub(super) async fn a_retry_waits(case: Case<'_>, pass_short: impl AsyncFn()) {
     case.commit(1, LONG, case.accepts([1, 2], 2)).await;
-    case.update(1, Some(1), set(State::Waiting, LONG, Some("later"))).await;
-    let receipt = case.commit(2, LONG, Work { claim: 10, ..case.work() }).await;
+    case.applies(1, Leased(1), set(State::Waiting, LONG, Some("later"))).await;
+    let receipt = case.commit(2, LONG, Work { claim: Claim::of(10), ..case.work() }).await;
     assert!(
         receipt.claimed.is_empty() && receipt.next_due > Some(LONG / 2),
         "a retry is not due before its delay"
     );
-    assert!(!case.update(1, Some(1), Change::Remove).await, "giving an event back ends the lease");
+    assert!(
+        !case.applies(1, Leased(1), Change::Remove).await,
+        "giving an event back ends the lease"
+    );
 
-    case.update(2, Some(1), set(State::Waiting, SHORT, Some("soon"))).await;
+    case.applies(2, Leased(1), set(State::Waiting, SHORT, Some("soon"))).await;
     pass_short().await;
     let claimed = case.claim(3, LONG).await;
     let seen: Vec<_> = claimed
@@ -197,7 +235,7 @@ pub(super) async fn a_retry_waits(case: Case<'_>, pass_short: impl AsyncFn()) {
 pub(super) async fn dead_letters_stay(case: Case<'_>, pass_short: impl AsyncFn()) {
     case.commit(1, SHORT, case.accepts([1, 2], 2)).await;
     for number in [1, 2] {
-        case.update(number, Some(1), set(State::Dead, Duration::ZERO, Some("broken"))).await;
+        case.applies(number, Leased(1), set(State::Dead, Duration::ZERO, Some("broken"))).await;
     }
     pass_short().await;
     assert_eq!(
@@ -205,8 +243,8 @@ pub(super) async fn dead_letters_stay(case: Case<'_>, pass_short: impl AsyncFn()
         (vec![], [0, 0, 2, 0]),
         "a dead letter is not claimed"
     );
-    assert!(!case.update(1, Some(1), Change::Remove).await, "dying ends the lease");
-    assert!(case.update(2, None, Change::Remove).await, "a dead letter can be purged");
+    assert!(!case.applies(1, Leased(1), Change::Remove).await, "dying ends the lease");
+    assert!(case.applies(2, Dead, Change::Remove).await, "a dead letter can be purged");
     assert_eq!(
         case.commit(3, LONG, case.accepts([1, 2], 0)).await.admissions,
         [Duplicate; 2],
@@ -222,8 +260,8 @@ pub(super) async fn dead_letters_stay(case: Case<'_>, pass_short: impl AsyncFn()
         reason: None,
         head,
     };
-    assert!(case.update(1, None, replay.clone()).await, "a dead letter can be replayed");
-    assert!(!case.update(1, None, replay).await, "but only once");
+    assert!(case.applies(1, Dead, replay.clone()).await, "a dead letter can be replayed");
+    assert!(!case.applies(1, Dead, replay).await, "but only once");
     let row = case.claim(4, LONG).await.pop().expect("a replayed event is due");
     assert_eq!(
         row.payload,
@@ -242,8 +280,8 @@ pub(super) async fn keys_outlive_their_events(case: Case<'_>, pass_short: impl A
     let mut work = case.accepts([1, 2, 3, 4], 3);
     work.accepts.iter_mut().for_each(|event| event.retention = SHORT);
     case.commit(1, LONG, work).await;
-    case.update(1, Some(1), Change::Remove).await;
-    case.update(2, Some(1), set(State::Dead, Duration::ZERO, Some("broken"))).await;
+    case.applies(1, Leased(1), Change::Remove).await;
+    case.applies(2, Leased(1), set(State::Dead, Duration::ZERO, Some("broken"))).await;
     pass_short().await;
     let admissions = case.commit(2, LONG, case.accepts([1, 2, 3, 4], 0)).await.admissions;
     assert_eq!(
@@ -270,25 +308,25 @@ pub(super) async fn a_full_store_refuses_and_drains(case: Case<'_>) {
         "a full store still knows duplicates"
     );
     assert_eq!(case.get(3).await, None, "a refused event is not stored");
-    assert!(case.update(1, Some(1), Change::Remove).await, "a full store can finish");
-    assert!(case.update(2, Some(1), set(State::Dead, Duration::ZERO, Some("broken"))).await);
+    assert!(case.applies(1, Leased(1), Change::Remove).await, "a full store can finish");
+    assert!(case.applies(2, Leased(1), set(State::Dead, Duration::ZERO, Some("broken"))).await);
     assert_eq!(
         accept(&[3, 4, 5]).await,
         [New, New, Full],
         "a refusal leaves no key, and dead letters do not count"
     );
-    assert!(case.update(2, None, Change::Remove).await, "a full store can purge");
+    assert!(case.applies(2, Dead, Change::Remove).await, "a full store can purge");
 }
 
 pub(super) async fn a_lost_reply_is_safe_to_repeat(case: Case<'_>, pass_short: impl AsyncFn()) {
     case.commit(1, LONG, case.accepts([1], 1)).await;
-    let updates = vec![Update { key: case.key(1), lease: Some(1), change: Change::Remove }];
+    let updates = vec![Update { key: case.key(1), fence: Leased(1), change: Change::Remove }];
     let work = Work { updates, ..case.accepts([2], 1) };
     case.commit(2, SHORT, work.clone()).await;
-    let repeat = case.commit(3, SHORT, Work { claim: 0, ..work }).await;
+    let repeat = case.commit(3, SHORT, Work { claim: Claim::default(), ..work }).await;
     assert_eq!(
-        (repeat.applied, repeat.admissions),
-        (vec![false], vec![Duplicate]),
+        (repeat.verdicts, repeat.admissions),
+        (vec![Gone], vec![Duplicate]),
         "a repeated batch changes nothing"
     );
     assert_eq!(case.counts().await, [0, 1, 0, 1], "and counts nothing twice");
@@ -364,11 +402,13 @@ pub(super) async fn a_large_batch(case: Case<'_>) {
         receipt.admissions.iter().all(|admission| *admission == New),
         "a large batch is admitted"
     );
-    let claimed =
-        case.commit(2, LONG, Work { claim: EVENTS as usize, ..case.work() }).await.claimed;
+    let claimed = case
+        .commit(2, LONG, Work { claim: Claim::of(EVENTS as usize), ..case.work() })
+        .await
+        .claimed;
     let updates = claimed
         .iter()
-        .map(|row| Update { key: row.key, lease: Some(2), change: Change::Remove })
+        .map(|row| Update { key: row.key, fence: Leased(2), change: Change::Remove })
         .collect();
     let receipt = case.commit(3, LONG, Work { updates, ..case.accepts(0..EVENTS, 0) }).await;
     assert!(receipt.admissions.iter().all(|admission| *admission == Duplicate), "and remembered");

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hooklatch::store::{
-    Batch, Change, NewEvent, Payload, Receipt, Row, Store, Update, Work, partition_of,
+    Batch, Change, Claim, Fence, NewEvent, Payload, Receipt, Row, Store, Update, Verdict, Work,
+    partition_of,
 };
 use hooklatch::{Key, State, Stats};
 
@@ -16,7 +17,15 @@ const LONG: Duration = Duration::from_secs(3600);
 /// Short enough to wait for.
 const SHORT: Duration = Duration::from_millis(50);
 
-/// Checks `store` against the contract of [`Store`].
+/// Checks `store` against the contract of [`Store`]. It checks no rule that is not stated there.
+///
+/// | Rules | Stated on |
+/// |---|---|
+/// | atomic commits, probes, exact bytes, endpoints apart, counts, listings | [`Store`] |
+/// | the order of a commit's parts and of admission, releases, the backlog limit | [`Work`] |
+/// | which events are leased, in what order, and how many bytes | [`Claim`] |
+/// | what is a duplicate, and for how long | [`NewEvent`], [`Admission`](hooklatch::store::Admission) |
+/// | when an update applies, what it does, and why it is refused | [`Fence`], [`Change`], [`Verdict`] |
 ///
 /// `advance` must let the given time pass on the store's clock: move an injected clock, or pass
 /// `tokio::time::sleep`. Each case uses an endpoint of its own, and leaves its events behind.
@@ -41,6 +50,9 @@ pub async fn check_store(store: &dyn Store, advance: impl AsyncFn(Duration)) {
     cases::bytes_are_kept_as_they_are(case("{odd}:' \"]] %\u{1f980}")).await;
     cases::endpoints_are_apart(case("a"), case("a:marks")).await;
     cases::the_backlog_goes_first(case("order"), &pass_short).await;
+    cases::a_claim_is_bounded_in_bytes(case("bytes")).await;
+    cases::a_lease_is_released_by_its_token(case("release")).await;
+    cases::a_refusal_says_why(case("why")).await;
     cases::a_lease_excludes_and_renews(case("renew"), &pass_short).await;
     cases::a_stale_lease_is_fenced(case("stale"), &pass_short).await;
     cases::a_retry_waits(case("retry"), &pass_short).await;
@@ -89,7 +101,7 @@ impl<'a> Case<'a> {
     fn accepts(&self, numbers: impl IntoIterator<Item = u64>, claim: usize) -> Work {
         Work {
             accepts: numbers.into_iter().map(|number| self.event(number)).collect(),
-            claim,
+            claim: Claim::of(claim),
             ..self.work()
         }
     }
@@ -102,7 +114,7 @@ impl<'a> Case<'a> {
         assert_eq!(receipts.len(), 1, "each work has one receipt");
         let receipt = receipts.remove(0);
         assert_eq!(
-            (receipt.applied.len(), receipt.admissions.len()),
+            (receipt.verdicts.len(), receipt.admissions.len()),
             (updates, accepts),
             "each item has one result"
         );
@@ -110,12 +122,17 @@ impl<'a> Case<'a> {
     }
 
     async fn claim(&self, lease: u64, lease_time: Duration) -> Vec<Row> {
-        self.commit(lease, lease_time, Work { claim: 100, ..self.work() }).await.claimed
+        self.commit(lease, lease_time, Work { claim: Claim::of(100), ..self.work() }).await.claimed
     }
 
-    async fn update(&self, number: u64, lease: Option<u64>, change: Change) -> bool {
-        let updates = vec![Update { key: self.key(number), lease, change }];
-        self.commit(0, LONG, Work { updates, ..self.work() }).await.applied[0]
+    async fn update(&self, number: u64, fence: Fence, change: Change) -> Verdict {
+        let updates = vec![Update { key: self.key(number), fence, change }];
+        self.commit(0, LONG, Work { updates, ..self.work() }).await.verdicts[0]
+    }
+
+    /// Whether the update is applied.
+    async fn applies(&self, number: u64, fence: Fence, change: Change) -> bool {
+        self.update(number, fence, change).await == Verdict::Applied
     }
 
     async fn get(&self, number: u64) -> Option<Row> {

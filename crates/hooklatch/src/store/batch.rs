@@ -4,38 +4,52 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hooklatch_providers::Key;
 
-use super::{Payload, Row, State};
-use crate::Key;
-
-/// A claim may stop early once the waiting events that it took hold this many bytes.
-pub const CLAIM_BYTES: usize = 8 << 20;
+use super::row::{Payload, Row, State};
 
 /// One atomic step of a store.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// The fencing token of every lease that this batch takes.
+    /// The token of every lease that this batch takes.
     pub lease: u64,
-    /// How long those leases last.
+    /// How long those leases last, and those that it renews.
     pub lease_time: Duration,
     /// At most one entry for each endpoint.
     pub work: Vec<Work>,
 }
 
-/// One endpoint's share of a batch, applied in this order: updates, accepts, claim.
+/// One endpoint's part of a batch. Its fields take effect in their order here.
 #[derive(Clone, Debug, Default)]
 pub struct Work {
     /// The endpoint's name.
     pub endpoint: Arc<str>,
-    /// Applied one by one. They work on a full store.
+    /// Tokens of batches that got no answer. Each event that runs under one goes back to waiting,
+    /// due now and with one attempt fewer.
+    pub releases: Vec<u64>,
+    /// A key appears at most once, except under different leases. They work on a full store.
     pub updates: Vec<Update>,
-    /// Admitted one by one.
-    pub accepts: Vec<NewEvent>,
     /// How many events may be waiting or running before an accept is [`Admission::Full`].
     pub backlog_limit: u64,
-    /// How many events to lease, at most: first those whose lease has lapsed, then waiting events
-    /// that are due, then the events just admitted. Each gains an attempt, and the first kind a lapse.
-    pub claim: usize,
+    /// Admitted in this order: of two copies the first is kept, and the last find the store full.
+    pub accepts: Vec<NewEvent>,
+    /// What to lease.
+    pub claim: Claim,
+}
+
+/// How much to lease.
+///
+/// Events whose lease has lapsed go first, and then waiting events that are due, each kind with the
+/// earliest due first. The events that the batch has just admitted follow, in their order. Each
+/// gains an attempt, and the first kind a lapse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    /// The most events to lease.
+    pub events: usize,
+    /// Stop once the leased payloads hold this much. The last one may go past it.
+    pub bytes: usize,
+    /// Leave lapsed leases alone, because their holders may only now be able to report.
+    pub skips_lapsed: bool,
 }
 
 /// An event to store, unless its key is known.
@@ -54,20 +68,33 @@ pub struct NewEvent {
 pub struct Update {
     /// The row's key.
     pub key: Key,
-    /// The row must be running under this lease, lapsed or not. With `None` it must be dead.
-    pub lease: Option<u64>,
+    /// What must be true of the row.
+    pub fence: Fence,
     /// What to do to the row.
     pub change: Change,
 }
 
-/// What an [`Update`] does.
-#[derive(Clone, Debug)]
+/// What must be true of a row for an [`Update`] to apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fence {
+    /// It is running under this token. A lapsed lease holds until the event is claimed again.
+    Leased(u64),
+    /// It is a dead letter.
+    Dead,
+}
+
+/// What an [`Update`] does. [`Row::apply`] carries one out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Change {
     /// Deletes the row and its payload. A running row is counted as done.
     Remove,
-    /// Overwrites the row's status. A row that stays running keeps its lease.
+    /// Makes a running row's lease last for the batch's lease time from now.
+    Renew,
+    /// Ends the row's lease, if it has one, and overwrites its status.
     Set {
-        /// The new state.
+        /// Waiting or dead.
         state: State,
         /// The row is due this long from now.
         delay: Duration,
@@ -84,15 +111,29 @@ pub enum Change {
 
 /// What became of one [`Work`].
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Receipt {
-    /// For each update, whether its fence held.
-    pub applied: Vec<bool>,
+    /// For each update, what became of it.
+    pub verdicts: Vec<Verdict>,
     /// For each accept, what became of it.
     pub admissions: Vec<Admission>,
-    /// The rows that are now running under the batch's lease.
+    /// The rows that are now running under the batch's lease, in the order of the claim.
     pub claimed: Vec<Row>,
     /// How long until the first waiting event is due, if there is one.
     pub next_due: Option<Duration>,
+}
+
+/// What became of an [`Update`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The fence held, and the row was changed.
+    Applied,
+    /// There is no such row: its event is done, purged or unknown.
+    Gone,
+    /// The row has another lease or state than the fence names.
+    Taken,
+    /// The fence holds, but another transaction has the row locked. The update can be sent again.
+    Busy,
 }
 
 /// What became of a [`NewEvent`].
@@ -102,30 +143,24 @@ pub enum Admission {
     New,
     /// The key is known, perhaps from earlier in this batch. This holds on a full store too.
     Duplicate,
-    /// There is no room. Nothing of it was stored, not even the key.
+    /// There is no space. Nothing of it was stored, not even the key.
     Full,
 }
 
-impl Batch {
-    /// The row of an event that this batch admitted and leased at once.
-    #[cfg(any(feature = "redis", feature = "sqlite"))]
-    pub(super) fn leased_row(&self, event: &NewEvent, now: i64) -> Row {
-        Row {
-            key: event.key,
-            state: State::Running,
-            due: now + super::millis(self.lease_time),
-            attempts: 1,
-            lapses: 0,
-            reason: None,
-            payload: event.payload.clone(),
-        }
+impl Claim {
+    /// Up to `events` events, of any size.
+    pub fn of(events: usize) -> Self {
+        Self { events, bytes: usize::MAX, skips_lapsed: false }
     }
-}
 
-impl Update {
-    /// Whether the fence holds for a row in `state` that was last leased under `lease`.
-    #[cfg(any(feature = "memory", feature = "sqlite"))]
-    pub(super) fn fits(&self, state: State, lease: u64) -> bool {
-        self.lease.map_or(state == State::Dead, |held| state == State::Running && held == lease)
+    /// Whether it may lease another event.
+    pub fn is_open(&self) -> bool {
+        self.events > 0 && self.bytes > 0
+    }
+
+    /// Counts `payload` as leased.
+    pub fn spend(&mut self, payload: &Payload) {
+        self.events = self.events.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(payload.size());
     }
 }

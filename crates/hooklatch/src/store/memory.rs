@@ -1,6 +1,7 @@
 //! The store that lives and dies with the process.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -8,16 +9,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use hooklatch_providers::Key;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::clock::{between, millis};
+use super::table::{self, Found, Table};
 use super::{
-    Admission, Batch, Change, NewEvent, Payload, Position, Receipt, Row, State, Stats, Store,
-    StoreError, Update, Work, async_trait, between, millis,
+    Batch, NewEvent, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait,
 };
-use crate::Key;
 
 /// What a row and its index entries take beside the payload.
 const ROW_OVERHEAD: usize = 384;
@@ -31,27 +33,30 @@ pub struct MemoryStore(Arc<Mutex<Memory>>);
 
 struct Memory {
     started: Instant,
-    queues: HashMap<Arc<str>, Queue>,
+    endpoints: HashMap<Arc<str>, Rows>,
     /// When each finished key expires. A cache may evict, so unfinished events are not in it.
     finished: Cache<Key, i64, RandomState>,
-    bytes: usize,
-    max_bytes: usize,
+    free_bytes: usize,
 }
 
+/// One endpoint's unfinished events.
 #[derive(Default)]
-struct Queue {
-    events: HashMap<Key, Stored>,
+struct Rows {
+    by_key: HashMap<Key, Stored>,
     /// Indexed by state.
     by_due: [BTreeSet<Position>; 3],
     waiting_by_age: BTreeSet<Position>,
     done: u64,
+    /// It has stored an event, and was not only asked for one.
+    is_used: bool,
 }
 
 struct Stored {
     row: Row,
-    lease: u64,
     accepted: i64,
     expires: i64,
+    /// What it was charged when it was admitted.
+    size: usize,
 }
 
 impl MemoryStore {
@@ -69,10 +74,9 @@ impl MemoryStore {
             .build_with_hasher(RandomState::default());
         let memory = Memory {
             started: Instant::now(),
-            queues: HashMap::default(),
+            endpoints: HashMap::default(),
             finished,
-            bytes: 0,
-            max_bytes: bytes,
+            free_bytes: bytes,
         };
         Self(Arc::new(Mutex::new(memory)))
     }
@@ -93,26 +97,37 @@ impl fmt::Debug for MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn commit(&self, _: usize, batch: Arc<Batch>) -> Result<Vec<Receipt>, StoreError> {
-        let mut memory = self.0.lock();
-        if batch.work.is_empty() && memory.bytes + ROW_OVERHEAD > memory.max_bytes {
+        let Memory { started, endpoints, finished, free_bytes } = &mut *self.0.lock();
+        let now = millis(started.elapsed());
+        let receipts = batch.work.iter().map(|work| {
+            let rows = endpoints.entry(work.endpoint.clone()).or_default();
+            let mut table = Transaction { rows, finished, free_bytes, now };
+            let Ok(receipt) = table::commit(&mut table, &batch, work, now);
+            receipt
+        });
+        Ok(receipts.collect())
+    }
+
+    async fn probe(&self, _: usize) -> Result<(), StoreError> {
+        if self.0.lock().free_bytes < ROW_OVERHEAD {
             return Err(StoreError::Unavailable("the memory store is full".into()));
         }
-        let now = memory.now();
-        Ok(batch.work.iter().map(|work| memory.apply(&batch, work, now)).collect())
+        Ok(())
     }
 
     async fn stats(&self, _: usize) -> Result<Vec<Stats>, StoreError> {
         let memory = self.0.lock();
-        let stats = memory.queues.iter().map(|(endpoint, queue)| {
-            let [waiting, running, dead] = queue.by_due.each_ref().map(|index| index.len() as u64);
+        let now = millis(memory.started.elapsed());
+        let stats = memory.endpoints.iter().filter(|(_, rows)| rows.is_used).map(|(name, rows)| {
+            let [waiting, running, dead] = rows.by_due.each_ref().map(|index| index.len() as u64);
             let oldest_waiting =
-                queue.waiting_by_age.first().map(|(accepted, _)| between(*accepted, memory.now()));
+                rows.waiting_by_age.first().map(|(accepted, _)| between(*accepted, now));
             Stats {
-                endpoint: endpoint.to_string(),
+                endpoint: name.to_string(),
                 waiting,
                 running,
                 dead,
-                done: queue.done,
+                done: rows.done,
                 oldest_waiting,
             }
         });
@@ -128,25 +143,21 @@ impl Store for MemoryStore {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
         let memory = self.0.lock();
-        let Some(queue) = memory.queues.get(endpoint) else { return Ok(Vec::new()) };
+        let Some(rows) = memory.endpoints.get(endpoint) else { return Ok(Vec::new()) };
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let rows = queue.by_due[state as usize].range((from, Bound::Unbounded)).take(limit).map(
-            |(_, key)| {
-                let mut row = queue.events[key].row.clone();
-                row.payload.body = Bytes::new();
-                row
-            },
-        );
-        Ok(rows.collect())
+        let positions = rows.by_due[state as usize].range((from, Bound::Unbounded)).take(limit);
+        let without_body = |(_, key): &Position| {
+            let mut row = rows.by_key[key].row.clone();
+            row.payload.body = Bytes::new();
+            row
+        };
+        Ok(positions.map(without_body).collect())
     }
 
     async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
         let memory = self.0.lock();
-        Ok(memory
-            .queues
-            .get(endpoint)
-            .and_then(|queue| queue.events.get(&key))
-            .map(|stored| stored.row.clone()))
+        let stored = memory.endpoints.get(endpoint).and_then(|rows| rows.by_key.get(&key));
+        Ok(stored.map(|stored| stored.row.clone()))
     }
 
     fn is_durable(&self) -> bool {
@@ -154,150 +165,99 @@ impl Store for MemoryStore {
     }
 }
 
-impl Memory {
-    fn now(&self) -> i64 {
-        millis(self.started.elapsed())
+struct Transaction<'a> {
+    rows: &'a mut Rows,
+    finished: &'a Cache<Key, i64, RandomState>,
+    free_bytes: &'a mut usize,
+    now: i64,
+}
+
+impl Table for Transaction<'_> {
+    type Id = Key;
+    type Error = Infallible;
+
+    fn count(&self, state: State) -> u64 {
+        self.rows.by_due[state as usize].len() as u64
     }
 
-    fn apply(&mut self, batch: &Batch, work: &Work, now: i64) -> Receipt {
-        let known = self.queues.remove(&work.endpoint);
-        let is_known = known.is_some();
-        let mut queue = known.unwrap_or_default();
-        let mut receipt = Receipt {
-            applied: work
-                .updates
-                .iter()
-                .map(|update| self.update(&mut queue, update, now))
-                .collect(),
-            ..Receipt::default()
-        };
-
-        for key in queue.due(now, work.claim) {
-            if let Some(stored) = queue.take(key) {
-                receipt.claimed.push(queue.lease(stored, batch, now));
-            }
-        }
-        for event in &work.accepts {
-            let admission = self.admit(&queue, event, work.backlog_limit, now);
-            receipt.admissions.push(admission);
-            if admission == Admission::New {
-                let stored = Stored::new(event, now);
-                self.bytes += stored.size();
-                if receipt.claimed.len() < work.claim {
-                    receipt.claimed.push(queue.lease(stored, batch, now));
-                } else {
-                    queue.put(stored);
-                }
-            }
-        }
-
-        receipt.next_due =
-            queue.by_due[State::Waiting as usize].first().map(|(due, _)| between(now, *due));
-        if is_known || !queue.events.is_empty() {
-            self.queues.insert(work.endpoint.clone(), queue);
-        }
-        receipt
+    fn knows(&mut self, event: &NewEvent) -> Result<bool, Infallible> {
+        Ok(self.rows.by_key.contains_key(&event.key)
+            || self.finished.get(&event.key).is_some_and(|expires| expires > self.now))
     }
 
-    fn admit(&self, queue: &Queue, event: &NewEvent, backlog_limit: u64, now: i64) -> Admission {
-        let backlog = queue.events.len() - queue.by_due[State::Dead as usize].len();
-        if queue.events.contains_key(&event.key)
-            || self.finished.get(&event.key).is_some_and(|expires| expires > now)
-        {
-            Admission::Duplicate
-        } else if backlog as u64 >= backlog_limit
-            || self.bytes + event.payload.size() + ROW_OVERHEAD > self.max_bytes
-        {
-            Admission::Full
-        } else {
-            Admission::New
-        }
+    fn has_space_for(&self, event: &NewEvent) -> bool {
+        event.payload.size() + ROW_OVERHEAD <= *self.free_bytes
     }
 
-    fn update(&mut self, queue: &mut Queue, update: &Update, now: i64) -> bool {
-        let Some(mut stored) = queue.take(update.key) else { return false };
-        if !update.fits(stored.row.state, stored.lease) {
-            queue.put(stored);
-            return false;
+    fn find(&mut self, key: Key) -> Result<Option<Found<Self>>, Infallible> {
+        Ok(self.rows.by_key.get(&key).map(|stored| (key, stored.row.clone())))
+    }
+
+    fn due(
+        &mut self,
+        state: State,
+        time: i64,
+        limit: usize,
+    ) -> Result<Vec<Found<Self>>, Infallible> {
+        let due = self.rows.by_due[state as usize].iter().take_while(|(due, _)| *due <= time);
+        Ok(due.take(limit).map(|(_, key)| (*key, self.rows.by_key[key].row.clone())).collect())
+    }
+
+    fn next_due(&mut self) -> Result<Option<i64>, Infallible> {
+        Ok(self.rows.by_due[State::Waiting as usize].first().map(|(due, _)| *due))
+    }
+
+    fn load(&mut self, _: Key, _: &mut Row) -> Result<(), Infallible> {
+        Ok(())
+    }
+
+    fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<(), Infallible> {
+        let (mut row, size) = (row.clone(), event.payload.size() + ROW_OVERHEAD);
+        // The body may be a slice of a connection's much larger buffer, which it would keep alive.
+        row.payload.body = Bytes::copy_from_slice(&row.payload.body);
+        *self.free_bytes -= size;
+        self.rows.is_used = true;
+        self.rows.put(Stored {
+            row,
+            accepted: self.now,
+            expires: self.now + millis(event.retention),
+            size,
+        });
+        Ok(())
+    }
+
+    fn write(&mut self, key: Key, _: State, row: &Row) -> Result<(), Infallible> {
+        if let Some(stored) = self.rows.take(key) {
+            self.rows.put(Stored { row: row.clone(), ..stored });
         }
-        self.bytes -= stored.size();
-        match update.change.clone() {
-            Change::Remove => {
-                queue.done += u64::from(stored.row.state == State::Running);
-                if stored.expires > now {
-                    self.finished.insert(update.key, stored.expires);
-                }
-            }
-            Change::Set { state, delay, attempts, lapses, reason, head } => {
-                let Row { key, reason: old_reason, payload, .. } = stored.row;
-                let payload = Payload { head: head.unwrap_or(payload.head), body: payload.body };
-                let reason = reason.or(old_reason);
-                stored.row =
-                    Row { key, state, due: now + millis(delay), attempts, lapses, reason, payload };
-                self.bytes += stored.size();
-                queue.put(stored);
-            }
+        Ok(())
+    }
+
+    fn remove(&mut self, key: Key, was: State) -> Result<(), Infallible> {
+        let Some(stored) = self.rows.take(key) else { return Ok(()) };
+        *self.free_bytes += stored.size;
+        self.rows.done += u64::from(was == State::Running);
+        if stored.expires > self.now {
+            self.finished.insert(key, stored.expires);
         }
-        true
+        Ok(())
     }
 }
 
-impl Queue {
-    fn due(&self, now: i64, limit: usize) -> Vec<Key> {
-        let due =
-            |state: State| self.by_due[state as usize].iter().take_while(|(due, _)| *due <= now);
-        due(State::Running).chain(due(State::Waiting)).take(limit).map(|(_, key)| *key).collect()
-    }
-
-    fn lease(&mut self, mut stored: Stored, batch: &Batch, now: i64) -> Row {
-        stored.lease = batch.lease;
-        let row = &mut stored.row;
-        row.lapses += u32::from(row.state == State::Running);
-        row.attempts += 1;
-        row.state = State::Running;
-        row.due = now + millis(batch.lease_time);
-        let row = row.clone();
-        self.put(stored);
-        row
-    }
-
+impl Rows {
     fn put(&mut self, stored: Stored) {
         let Row { key, state, due, .. } = stored.row;
         self.by_due[state as usize].insert((due, key));
         if state == State::Waiting {
             self.waiting_by_age.insert((stored.accepted, key));
         }
-        self.events.insert(key, stored);
+        self.by_key.insert(key, stored);
     }
 
     fn take(&mut self, key: Key) -> Option<Stored> {
-        let stored = self.events.remove(&key)?;
+        let stored = self.by_key.remove(&key)?;
         self.by_due[stored.row.state as usize].remove(&(stored.row.due, key));
         self.waiting_by_age.remove(&(stored.accepted, key));
         Some(stored)
-    }
-}
-
-impl Stored {
-    fn new(event: &NewEvent, now: i64) -> Self {
-        // The body may be a slice of a connection's much larger buffer, which it would keep alive.
-        let payload = Payload {
-            head: event.payload.head.clone(),
-            body: Bytes::copy_from_slice(&event.payload.body),
-        };
-        let row = Row {
-            key: event.key,
-            state: State::Waiting,
-            due: now,
-            attempts: 0,
-            lapses: 0,
-            reason: None,
-            payload,
-        };
-        Self { row, lease: 0, accepted: now, expires: now + millis(event.retention) }
-    }
-
-    fn size(&self) -> usize {
-        self.row.payload.size() + ROW_OVERHEAD
     }
 }

@@ -4,39 +4,54 @@
 //! are decided above it. `hooklatch_testkit::check_store` tests an implementation.
 
 mod batch;
+mod clock;
+mod deadline;
 mod error;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod row;
+mod rules;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
+#[cfg(any(feature = "memory", feature = "sqlite"))]
+mod table;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use async_trait::async_trait;
+use hooklatch_providers::Key;
 
-pub use self::batch::{Admission, Batch, CLAIM_BYTES, Change, NewEvent, Receipt, Update, Work};
-use self::error::FORMAT;
+pub use self::batch::{
+    Admission, Batch, Change, Claim, Fence, NewEvent, Receipt, Update, Verdict, Work,
+};
+pub(crate) use self::deadline::in_time;
 pub use self::error::{Cause, StoreError};
 pub use self::row::{Payload, Position, Row, State, Stats};
-use crate::Key;
 
 /// Where events are kept.
 ///
-/// A store has one clock of its own, which never runs backwards and times all leases, delays and
-/// retention. A key is a uniform hash, and belongs to one endpoint. Any call may be cancelled.
+/// These rules, with those on [`Work`], [`Claim`] and the types that they hold, are all that
+/// `hooklatch_testkit::check_store` checks. [`Row`] has methods that carry out the rules for one row.
+///
+/// - One clock, the store's own, times all leases, delays and retention.
+/// - A key is a uniform hash, and belongs to one endpoint. No call reaches another endpoint's rows.
+/// - Payloads, reasons and endpoint names may hold anything, and come back unchanged.
+/// - A row stays until an update removes it. A dead letter is never claimed, and is no backlog.
+/// - A batch may hold thousands of events.
+/// - Any call may be cancelled. A cancelled commit is applied whole or not at all.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Applies a batch atomically, and returns one receipt for each of its [`Work`]s.
+    /// Applies a batch atomically, and returns one receipt for each of its [`Work`]s, in order.
     ///
     /// `Ok` means that all it reports is durable, including the first copy of each duplicate.
-    /// After an error the batch may or may not have been applied. A batch with no work is a
-    /// probe: it succeeds only if the store can be written and has room for an event.
+    /// After an error the batch may or may not have been applied.
     async fn commit(&self, partition: usize, batch: Arc<Batch>)
     -> Result<Vec<Receipt>, StoreError>;
+
+    /// Succeeds only if the store can be written, and has space for an event.
+    async fn probe(&self, partition: usize) -> Result<(), StoreError>;
 
     /// Counts for each endpoint that has ever stored an event here, without visiting the events.
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError>;
@@ -86,6 +101,10 @@ impl Store for Box<dyn Store> {
         (**self).commit(partition, batch).await
     }
 
+    async fn probe(&self, partition: usize) -> Result<(), StoreError> {
+        (**self).probe(partition).await
+    }
+
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
         (**self).stats(partition).await
     }
@@ -126,27 +145,4 @@ impl Store for Box<dyn Store> {
 /// The partition that holds `key`.
 pub fn partition_of(key: Key, partitions: usize) -> usize {
     usize::from(key.0[15]) % partitions
-}
-
-/// Runs a store call under the one deadline that all have. It is shorter than a third of the
-/// default lease, so a hung call cannot use up the time for a renewal.
-pub(crate) async fn in_time<T>(
-    call: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    const DEADLINE: Duration = Duration::from_secs(4);
-    tokio::time::timeout(DEADLINE, call).await.unwrap_or_else(|_| {
-        Err(StoreError::Unavailable(format!("no answer within {DEADLINE:?}").into()))
-    })
-}
-
-/// A duration on a store's clock. The cap of a century keeps sums exact, in Lua's floats too.
-#[cfg(any(feature = "memory", feature = "redis", feature = "sqlite"))]
-fn millis(duration: Duration) -> i64 {
-    duration.as_millis().min(100 * 365 * 24 * 3600 * 1000) as i64
-}
-
-/// The time from `earlier` to `later` on a store's clock, or zero.
-#[cfg(any(feature = "memory", feature = "redis", feature = "sqlite"))]
-fn between(earlier: i64, later: i64) -> Duration {
-    Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
 }

@@ -4,11 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-
-use crate::Key;
+use hooklatch_providers::Key;
 
 /// Where an unfinished event stands. A finished event leaves only its key behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum State {
     /// Waiting for a free worker, or for its next attempt.
     Waiting = 0,
@@ -59,6 +59,7 @@ impl fmt::Debug for Payload {
 
 /// An unfinished event.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Row {
     /// Its idempotency key.
     pub key: Key,
@@ -66,6 +67,8 @@ pub struct Row {
     pub state: State,
     /// When it may run, when its lease lapses, or when it died: milliseconds on the store's clock.
     pub due: i64,
+    /// The token of its lease while it is running, and otherwise 0.
+    pub lease: u64,
     /// How often it has been leased.
     pub attempts: u32,
     /// How many leases in a row have lapsed.
@@ -76,11 +79,20 @@ pub struct Row {
     pub payload: Payload,
 }
 
+impl Row {
+    /// The row of an event that was admitted at `now`, and waits.
+    pub fn new(key: Key, payload: Payload, now: i64) -> Self {
+        let state = State::Waiting;
+        Self { key, state, due: now, lease: 0, attempts: 0, lapses: 0, reason: None, payload }
+    }
+}
+
 /// A row's place in a listing: its `due`, then its key.
 pub type Position = (i64, Key);
 
 /// How many events one endpoint has in each state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Stats {
     /// The endpoint's name.
     pub endpoint: String,
@@ -97,6 +109,11 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// The counts of an endpoint that has no events.
+    pub fn new(endpoint: impl Into<String>) -> Self {
+        Self { endpoint: endpoint.into(), ..Self::default() }
+    }
+
     /// Events that are waiting or running.
     pub fn backlog(&self) -> u64 {
         self.waiting + self.running

@@ -19,7 +19,7 @@ use super::{Call, Context, Queue};
 use crate::endpoint::{Endpoint, Settings};
 use crate::event::log_event;
 use crate::head::Head;
-use crate::store::{Change, Payload, Row, Update};
+use crate::store::{Change, Fence, Payload, Row, Update};
 use crate::{Event, Key, Record, State};
 
 /// After this many lapsed leases in a row, an event may be what kills the process. Such suspects
@@ -64,7 +64,7 @@ impl Lease {
         let Self { key, token, attempts, lapses } = self;
         Update {
             key,
-            lease: Some(token),
+            fence: Fence::Leased(token),
             change: Change::Set { state, delay, attempts, lapses, reason, head: None },
         }
     }
@@ -135,7 +135,7 @@ impl Run {
             Ok(()) => {
                 log_event!(debug, &self.event, attempt = attempts, "handled");
                 meters.handled.add(1);
-                self.update = Update { key, lease: Some(token), change: Change::Remove };
+                self.update = Update { key, fence: Fence::Leased(token), change: Change::Remove };
             }
             Err(failure) if failure.is_final || attempts >= settings.max_attempts => {
                 self.bury(&failure, payload)
@@ -236,7 +236,7 @@ impl Run {
         );
         let reason = Some(failure.reason());
         self.update = self.lease.update(State::Dead, Duration::ZERO, reason.clone());
-        let row = Row { key, state: State::Dead, due: 0, attempts, lapses, reason, payload };
+        let row = Row { state: State::Dead, attempts, lapses, reason, ..Row::new(key, payload, 0) };
         let (context, endpoint) = (self.context.clone(), self.endpoint.clone());
         self.dead_letter = Some(Box::new(DeadLetter {
             context,

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use axum::{Router, routing::post};
-use hooklatch::store::{Admission, Batch, Position, Receipt, Row, Store, Work, async_trait};
+use hooklatch::store::{Admission, Batch, Claim, Position, Receipt, Row, Store, Work, async_trait};
 use hooklatch::{Event, Inbox, Key, State, Stats, StoreError};
 use hooklatch_tests::{load, storage};
 
@@ -63,10 +63,16 @@ impl Store for AckEarly {
         for (receipt, work) in receipts.iter_mut().zip(&batch.work) {
             receipt.admissions = vec![Admission::New; work.accepts.len()];
         }
-        let (store, accepts) =
-            (self.0.clone(), only(|work| Work { updates: Vec::new(), claim: 0, ..work }));
+        let (store, accepts) = (
+            self.0.clone(),
+            only(|work| Work { updates: Vec::new(), claim: Claim::default(), ..work }),
+        );
         tokio::spawn(async move { store.commit(partition, accepts).await });
         Ok(receipts)
+    }
+
+    async fn probe(&self, partition: usize) -> Result<(), StoreError> {
+        self.0.probe(partition).await
     }
 
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {

@@ -1,6 +1,6 @@
 -- One batch. Commands take many members at once, since each call costs more than its work.
 
-local lease, lease_time, claim_bytes = next_argument(), tonumber(next_argument()), tonumber(next_argument())
+local lease, lease_time = next_argument(), tonumber(next_argument())
 -- Redis would otherwise format a number again for each member.
 local function text(number) return string.format('%d', number) end
 local leased_until, now_text = text(now + lease_time), text(now)
@@ -19,6 +19,20 @@ local function call_all(command, key, list)
     end
   end
   return replies
+end
+
+local function release(keys, token)
+  for _, key in ipairs(call('ZRANGE', keys.by_due[RUNNING], 0, -1)) do
+    local status = call('HGET', keys.statuses, key)
+    local _, held, attempts, lapses, accepted = struct.unpack(STATUS, status)
+    if held == token then
+      call('HSET', keys.statuses, key, struct.pack(STATUS, WAITING, NO_LEASE, attempts - 1, lapses, accepted) .. status:sub(STATUS_BYTES + 1))
+      call('ZREM', keys.by_due[RUNNING], key)
+      call('ZADD', keys.by_due[WAITING], now, key)
+      call('ZADD', keys.ages, accepted, key)
+      has_written, has_waiting = true, true
+    end
+  end
 end
 
 local function set(keys, key, status, from)
@@ -43,12 +57,12 @@ local function set(keys, key, status, from)
   return status
 end
 
--- Each update is a key, a fence, and then '' to remove or six arguments to set.
+-- Each update is a key, a fence, and then '' to remove, 'r' to renew, or six arguments to set.
 local function update(keys, count)
   local members, starts = {}, {}
   for n = 1, count do
     members[n], starts[n] = ARGV[argument + 1], argument + 2
-    argument = argument + (ARGV[argument + 3] == '' and 3 or 8)
+    argument = argument + (tonumber(ARGV[argument + 3]) and 8 or 3)
   end
   local statuses, changed = call_all('HMGET', keys.statuses, members), {}
   local applied, removed = {}, { [RUNNING] = {}, [DEAD] = {} }
@@ -61,11 +75,13 @@ local function update(keys, count)
         local list = removed[status:byte()]
         list[#list + 1] = key
         changed[key] = ''
+      elseif ARGV[from + 1] == 'r' then
+        call('ZADD', keys.by_due[RUNNING], leased_until, key)
       else
         changed[key] = set(keys, key, status, from + 1)
       end
     else
-      applied[n] = 'n'
+      applied[n] = status and status ~= '' and 't' or 'g'
     end
   end
   for state = RUNNING, DEAD do
@@ -77,9 +93,9 @@ local function update(keys, count)
 end
 
 -- Leases stored events that are due. Returns their rows, and how many new ones may be leased after them.
-local function claim(keys, counts, free)
+local function claim(keys, counts, free, claim_bytes, first_state)
   local rows, bytes = {}, 0
-  for state = RUNNING, WAITING, -1 do
+  for state = first_state, WAITING, -1 do
     local due = free > 0 and counts[state] > 0
       and call('ZRANGE', keys.by_due[state], '-inf', now_text, 'BYSCORE', 'LIMIT', '0', text(free))
     if due and #due > 0 then
@@ -92,7 +108,7 @@ local function claim(keys, counts, free)
         local payload = call('HGET', keys.payloads, key) or ''
         add_row(rows, key, now + lease_time, status, payload)
         taken[n], statuses[2 * n - 1], statuses[2 * n], leases[2 * n - 1], leases[2 * n] = key, key, status, leased_until, key
-        free, bytes, has_written = free - 1, bytes + #payload, true
+        free, bytes, has_written = free - 1, bytes + #payload - 4, true
       end
       if state == WAITING then
         call_all('ZREM', keys.by_due[WAITING], taken)
@@ -103,11 +119,11 @@ local function claim(keys, counts, free)
       call_all('HSET', keys.statuses, statuses)
     end
   end
-  return rows, bytes < claim_bytes and free or 0
+  return rows, free, claim_bytes - bytes
 end
 
 -- Each accept is a key, its retention and its payload.
-local function accept(keys, counts, count, free, backlog_limit)
+local function accept(keys, counts, count, free, free_bytes, backlog_limit)
   local members, short, from = {}, {}, argument
   for n = 1, count do
     members[n] = ARGV[from + 3 * n - 2]
@@ -128,7 +144,7 @@ local function accept(keys, counts, count, free, backlog_limit)
     elseif at >= 2 * room then
       admitted[n] = 'f'
     else
-      if at == 2 * free then
+      if code == 'l' and (at == 2 * free or free_bytes <= 0) then
         code, status, due, by_due, listed = 'w', struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now), now_text, waiting, 0
       end
       if retention ~= ARGV[from + 3 * n - 1] then
@@ -136,6 +152,7 @@ local function accept(keys, counts, count, free, backlog_limit)
         expiry = text(now + retention)
       end
       at, listed, admitted[n], seen[key] = at + 2, listed + 2, code, true
+      free_bytes = free_bytes - #ARGV[from + 3 * n] + 4
       marks[at - 1] = expiry; marks[at] = short[n]
       payloads[at - 1] = key; payloads[at] = ARGV[from + 3 * n]
       statuses[at - 1] = key; statuses[at] = status
@@ -180,16 +197,20 @@ end
 local receipts = {}
 for n = 1, (#KEYS - 3) / 7 do
   local keys, name = endpoint_keys(n), next_argument()
-  local claims, backlog_limit = tonumber(next_argument()), tonumber(next_argument())
+  for _ = 1, tonumber(next_argument()) do
+    release(keys, next_argument())
+  end
+  local claims, claim_bytes = tonumber(next_argument()), tonumber(next_argument())
+  local first_state, backlog_limit = tonumber(next_argument()), tonumber(next_argument())
   local updates, accepts = tonumber(next_argument()), tonumber(next_argument())
   local applied, done, admitted, has_new = '', 0, '', false
   if updates > 0 then
     applied, done = update(keys, updates)
   end
   local counts = { [WAITING] = call('ZCARD', keys.by_due[WAITING]), [RUNNING] = call('ZCARD', keys.by_due[RUNNING]) }
-  local claimed, free = claim(keys, counts, claims)
+  local claimed, free, free_bytes = claim(keys, counts, claims, claim_bytes, first_state)
   if accepts > 0 then
-    admitted, has_new = accept(keys, counts, accepts, free, backlog_limit)
+    admitted, has_new = accept(keys, counts, accepts, free, free_bytes, backlog_limit)
   end
   -- This field also lists the endpoint.
   if done > 0 or has_new then

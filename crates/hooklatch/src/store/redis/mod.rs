@@ -223,6 +223,10 @@ impl Store for RedisStore {
             .await
     }
 
+    async fn probe(&self, partition: usize) -> Result<(), StoreError> {
+        self.with(partition, Job::Commit(&Batch::default()), |_| Ok(())).await
+    }
+
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
         self.with(partition, Job::Stats, scripts::read_stats).await
     }

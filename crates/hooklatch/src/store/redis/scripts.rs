@@ -8,9 +8,10 @@ use redis::{Cmd, Pipeline, Script, Value, from_redis_value};
 use super::Error;
 use super::keys::Keys;
 use crate::Key;
+use crate::store::clock::{between, millis};
+use crate::store::error::FORMAT;
 use crate::store::{
-    Admission, Batch, CLAIM_BYTES, Change, FORMAT, Payload, Position, Receipt, Row, State, Stats,
-    between, millis,
+    Admission, Batch, Change, Fence, Payload, Position, Receipt, Row, State, Stats, Verdict,
 };
 
 macro_rules! script {
@@ -47,23 +48,29 @@ pub(super) fn commit(keys: &Keys, batch: &Batch, room: Room) -> Cmd {
         batch.work.iter().flat_map(|work| &work.accepts).map(|event| event.payload.size() + 128);
     let call = Cmd::with_capacity(32 + 6 * sizes.clone().count(), 1024 + sizes.sum::<usize>());
     let mut call = start(call, ["EVALSHA", &COMMIT_HASHES[room as usize]], keys, endpoints);
-    call.arg(&batch.lease.to_be_bytes()).arg(millis(batch.lease_time)).arg(CLAIM_BYTES);
+    call.arg(&batch.lease.to_be_bytes()).arg(millis(batch.lease_time));
     let mut payload: Vec<u8> = Vec::new();
     for work in &batch.work {
         let backlog_limit = if room == Room::Full { 0 } else { work.backlog_limit };
-        call.arg(&*work.endpoint)
-            .arg(work.claim)
+        call.arg(&*work.endpoint).arg(work.releases.len());
+        work.releases.iter().for_each(|token| _ = call.arg(&token.to_be_bytes()));
+        call.arg(work.claim.events)
+            .arg(work.claim.bytes)
+            .arg(u8::from(!work.claim.skips_lapsed))
             .arg(backlog_limit)
             .arg(work.updates.len())
             .arg(work.accepts.len());
         for update in &work.updates {
-            let (state, lease) =
-                update.lease.map_or((State::Dead, 0), |lease| (State::Running, lease));
+            let (state, lease) = match update.fence {
+                Fence::Leased(token) => (State::Running, token),
+                Fence::Dead => (State::Dead, 0),
+            };
             let mut fence = [state as u8; 9];
             fence[1..].copy_from_slice(&lease.to_be_bytes());
             call.arg(&update.key.0).arg(&fence);
             match &update.change {
                 Change::Remove => call.arg(""),
+                Change::Renew => call.arg("r"),
                 Change::Set { state, delay, attempts, lapses, reason, head } => {
                     call.arg(*state as u8).arg(millis(*delay)).arg(attempts).arg(lapses);
                     call.arg(reason.as_deref().unwrap_or_default());
@@ -141,16 +148,24 @@ pub(super) fn read_receipts(batch: &Batch, reply: Value) -> Result<Vec<Receipt>,
         let mut admissions = Vec::with_capacity(work.accepts.len());
         for (event, code) in work.accepts.iter().zip(admitted.bytes()) {
             // An event that was leased at once is not sent back.
-            claimed.extend((code == b'l').then(|| batch.leased_row(event, now)));
+            if code == b'l' {
+                let mut row = Row::new(event.key, event.payload.clone(), now);
+                row.claim(batch, now);
+                claimed.push(row);
+            }
             admissions.push(match code {
                 b'l' | b'w' => Admission::New,
                 b'd' => Admission::Duplicate,
                 _ => Admission::Full,
             });
         }
-        let applied = applied.bytes().map(|code| code == b'y').collect();
+        let verdict = |code| match code {
+            b'y' => Verdict::Applied,
+            b't' => Verdict::Taken,
+            _ => Verdict::Gone,
+        };
         Ok(Receipt {
-            applied,
+            verdicts: applied.bytes().map(verdict).collect(),
             admissions,
             claimed,
             next_due: (next_due >= 0).then(|| between(now, next_due)),
@@ -194,7 +209,7 @@ fn row(key: Value, rest: &mut impl Iterator<Item = Value>) -> Option<Row> {
     };
     let mut status = &status[..];
     let state = State::from_code(status.try_get_u8().ok()?)?;
-    let _lease = status.try_get_u64().ok()?;
+    let lease = status.try_get_u64().ok()?;
     let (attempts, lapses) = (status.try_get_u32().ok()?, status.try_get_u32().ok()?);
     let _accepted = status.try_get_f64().ok()?;
     let reason = (!status.is_empty()).then(|| String::from_utf8_lossy(status).into_owned());
@@ -211,6 +226,7 @@ fn row(key: Value, rest: &mut impl Iterator<Item = Value>) -> Option<Row> {
         key: Key(key.try_into().ok()?),
         state,
         due,
+        lease,
         attempts,
         lapses,
         reason,

@@ -1,4 +1,4 @@
-//! The file itself: opening it, its format, its room on disk, and its write-ahead log.
+//! The file itself: opening it, its format, its space on disk, and its write-ahead log.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::Error;
-use super::keys::Keys;
-use crate::StoreError;
-use crate::store::{Cause, FORMAT};
+use super::keys::KeyIndex;
+use crate::store::error::{Cause, FORMAT, StoreError};
 
 /// "hklt", in the file's header.
 const APPLICATION_ID: i64 = 0x686b_6c74;
@@ -21,7 +20,7 @@ const LOG_BYTES: u64 = 16 << 20;
 
 pub(super) struct Database {
     pub(super) connection: Connection,
-    pub(super) keys: Keys,
+    pub(super) keys: KeyIndex,
     path: PathBuf,
     file_id: Option<(u64, u64)>,
     log_checked_at: Instant,
@@ -116,7 +115,7 @@ impl Database {
         connection.execute_batch("DELETE FROM meta WHERE false")?;
         Ok(Self {
             connection,
-            keys: Keys::default(),
+            keys: KeyIndex::default(),
             path: path.into(),
             file_id,
             log_checked_at: Instant::now(),
@@ -133,7 +132,7 @@ impl Database {
     }
 
     /// Whether `bytes` of new events fit, in the file's free pages or on the disk.
-    pub(super) fn has_room(&self, bytes: u64) -> Result<bool, Error> {
+    pub(super) fn has_space(&self, bytes: u64) -> Result<bool, Error> {
         let disk = fs4::statvfs(&self.path)?;
         let reserve = RESERVE_BYTES.min(disk.total_space() / 2);
         // Once in the log, and once in the file.

@@ -9,10 +9,10 @@
 //! from the log, so several can share the file.
 
 use foldhash::HashMap;
+use hooklatch_providers::Key;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::meta::Meta;
-use crate::Key;
 
 const BUCKET_BITS: u32 = 10;
 const BUCKETS: i64 = 1 << BUCKET_BITS;
@@ -23,15 +23,15 @@ const KEYS_PER_STEP: (i64, i64) = (32, 256);
 const STEPS_PER_MINUTE: i64 = 16;
 
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Entry {
     pub(super) expires: i64,
     pub(super) event: i64,
 }
 
 #[derive(Default)]
-pub(super) struct Keys {
+pub(super) struct KeyIndex {
     /// What is in the log and not yet in the table, by bucket. Empty until first needed.
-    recent: Vec<HashMap<Key, Mark>>,
+    recent: Vec<HashMap<Key, Entry>>,
     /// How far `recent` has followed the file.
     next_event: i64,
     step: i64,
@@ -39,7 +39,7 @@ pub(super) struct Keys {
     unlogged: Vec<u8>,
 }
 
-impl Keys {
+impl KeyIndex {
     /// Takes in what other processes have done since this one last looked.
     pub(super) fn catch_up(&mut self, connection: &Connection, meta: &Meta) -> Result<()> {
         // A backup has been restored into the open file.
@@ -65,7 +65,7 @@ impl Keys {
                     let merged_at =
                         logged_at + (bucket(key) as i64 - logged_at).rem_euclid(BUCKETS);
                     if merged_at >= meta.step {
-                        self.recent[bucket(key)].insert(key, Mark { expires, event });
+                        self.recent[bucket(key)].insert(key, Entry { expires, event });
                     }
                 }
             }
@@ -74,15 +74,15 @@ impl Keys {
         Ok(())
     }
 
-    /// The key's latest mark, expired or not. A mark is kept for as long as its event is.
-    pub(super) fn find(&self, connection: &Connection, key: Key) -> Result<Option<Mark>> {
-        if let Some(mark) = self.recent[bucket(key)].get(&key) {
-            return Ok(Some(*mark));
+    /// The key's latest entry, expired or not. An entry is kept for as long as its event is.
+    pub(super) fn find(&self, connection: &Connection, key: Key) -> Result<Option<Entry>> {
+        if let Some(entry) = self.recent[bucket(key)].get(&key) {
+            return Ok(Some(*entry));
         }
         let mut query =
             connection.prepare_cached("SELECT expires, event FROM keys WHERE key = ?")?;
         query
-            .query_row([key.0], |row| Ok(Mark { expires: row.get(0)?, event: row.get(1)? }))
+            .query_row([key.0], |row| Ok(Entry { expires: row.get(0)?, event: row.get(1)? }))
             .optional()
     }
 
@@ -92,7 +92,7 @@ impl Keys {
         meta.next_event += 1;
         meta.step_credit -= 1;
         self.next_event = meta.next_event;
-        self.recent[bucket(key)].insert(key, Mark { expires, event });
+        self.recent[bucket(key)].insert(key, Entry { expires, event });
         self.unlogged.extend(key.0.into_iter().chain(expires.to_be_bytes()));
         event
     }
@@ -133,13 +133,13 @@ impl Keys {
         meta.step += 1;
         self.step = meta.step;
 
-        let mut marks: Vec<(Key, Mark)> =
+        let mut entries: Vec<(Key, Entry)> =
             std::mem::take(&mut self.recent[bucket]).into_iter().collect();
-        marks.sort_unstable_by_key(|(key, _)| *key);
+        entries.sort_unstable_by_key(|(key, _)| *key);
         let mut insert =
             connection.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?, ?, ?)")?;
-        for (key, mark) in marks {
-            insert.execute(params![key.0, mark.expires, mark.event])?;
+        for (key, entry) in entries {
+            insert.execute(params![key.0, entry.expires, entry.event])?;
         }
 
         let first = (bucket as u128) << (128 - BUCKET_BITS);

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use rusqlite::{Connection, Result};
 
-use crate::store::millis;
+use crate::store::clock::millis;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Meta {

@@ -1,23 +1,25 @@
 //! The store in one SQLite file.
 
+mod columns;
 mod commit;
 mod error;
 mod file;
 mod keys;
 mod meta;
 mod read;
+mod rows;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use hooklatch_providers::Key;
 use tokio::sync::Mutex;
 
 use self::error::Error;
 use self::file::Database;
 use super::{Batch, Cause, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
-use crate::Key;
 
 type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
@@ -92,6 +94,10 @@ impl SqliteStore {
 impl Store for SqliteStore {
     async fn commit(&self, _: usize, batch: Arc<Batch>) -> Result<Vec<Receipt>, StoreError> {
         self.with(move |database, clock| database.commit(&batch, clock)).await
+    }
+
+    async fn probe(&self, _: usize) -> Result<(), StoreError> {
+        self.with(|database, clock| database.probe(clock)).await
     }
 
     async fn stats(&self, _: usize) -> Result<Vec<Stats>, StoreError> {

@@ -2,26 +2,14 @@
 
 use std::time::SystemTime;
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, OptionalExtension, Result, params};
+use hooklatch_providers::Key;
+use rusqlite::{OptionalExtension, Result, params};
 
+use super::columns::{self, select_status};
 use super::file::Database;
 use super::meta::Meta;
-use crate::Key;
-use crate::store::{Payload, Position, Row, State, Stats, between};
-
-/// A query whose columns suit [`row`], and then has the event's id. `$body` is the body's column.
-macro_rules! select_rows {
-    ($body:literal, $rest:literal) => {
-        concat!(
-            "SELECT key, state, due, attempts, lapses, reason, head, ",
-            $body,
-            ", id FROM events LEFT JOIN payloads USING (id) ",
-            $rest
-        )
-    };
-}
-pub(super) use select_rows;
+use crate::store::clock::between;
+use crate::store::{Position, Row, State, Stats};
 
 impl Database {
     pub(super) fn stats(&mut self, system_time: SystemTime) -> Result<Vec<Stats>> {
@@ -49,59 +37,38 @@ impl Database {
     }
 
     pub(super) fn list(
-        &self,
+        &mut self,
         endpoint: &str,
         state: State,
         after: Option<Position>,
         limit: usize,
     ) -> Result<Vec<Row>> {
+        let transaction = self.connection.transaction()?;
         let (due, key) = after.unwrap_or((i64::MIN, Key([0; 16])));
-        let mut query = self.connection.prepare_cached(select_rows!(
-            "x''",
+        let mut query = transaction.prepare_cached(select_status!(
             "WHERE endpoint = (SELECT id FROM endpoints WHERE name = ?) AND state = ? AND (due, key) > (?, ?)
              ORDER BY due, key"
         ))?;
-        query.query_map(params![endpoint, state as u8, due, key.0], row)?.take(limit).collect()
+        let with_head = |found: &rusqlite::Row<'_>| {
+            let (id, mut row) = columns::status(found)?;
+            columns::load_head(&transaction, id, &mut row).map(|()| row)
+        };
+        query
+            .query_map(params![endpoint, state as u8, due, key.0], with_head)?
+            .take(limit)
+            .collect()
     }
 
     pub(super) fn get(&mut self, endpoint: &str, key: Key) -> Result<Option<Row>> {
         let transaction = self.connection.transaction()?;
         self.keys.catch_up(&transaction, &Meta::read(&transaction)?)?;
-        let Some(mark) = self.keys.find(&transaction, key)? else { return Ok(None) };
-        let query = select_rows!(
-            "body",
-            "WHERE id = ? AND endpoint = (SELECT id FROM endpoints WHERE name = ?)"
-        );
-        transaction.prepare_cached(query)?.query_row(params![mark.event, endpoint], row).optional()
-    }
-}
-
-/// A missing payload reads as an empty one, which makes a dead letter and holds up no other event.
-pub(super) fn row(found: &rusqlite::Row<'_>) -> Result<Row> {
-    let bytes = |index| {
-        found.get::<_, Option<Vec<u8>>>(index).map(|bytes| bytes.unwrap_or_default().into())
-    };
-    Ok(Row {
-        key: Key(found.get(0)?),
-        state: found.get::<_, StoredState>(1)?.0,
-        due: found.get(2)?,
-        attempts: found.get(3)?,
-        lapses: found.get(4)?,
-        reason: found.get(5)?,
-        payload: Payload { head: bytes(6)?, body: bytes(7)? },
-    })
-}
-
-pub(super) fn next_due(connection: &Connection, endpoint: i64) -> Result<Option<i64>> {
-    let query = "SELECT due FROM events WHERE endpoint = ? AND state = 0 ORDER BY due LIMIT 1";
-    connection.prepare_cached(query)?.query_row([endpoint], |found| found.get(0)).optional()
-}
-
-/// Keeps rusqlite's trait off the public type.
-pub(super) struct StoredState(pub(super) State);
-
-impl FromSql for StoredState {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        State::from_code(u8::column_result(value)?).map(Self).ok_or(FromSqlError::InvalidType)
+        let Some(entry) = self.keys.find(&transaction, key)? else { return Ok(None) };
+        let query =
+            select_status!("WHERE id = ? AND endpoint = (SELECT id FROM endpoints WHERE name = ?)");
+        let found = transaction
+            .prepare_cached(query)?
+            .query_row(params![entry.event, endpoint], columns::status);
+        let Some((id, mut row)) = found.optional()? else { return Ok(None) };
+        columns::load_payload(&transaction, id, &mut row).map(|()| Some(row))
     }
 }

@@ -93,7 +93,7 @@ impl Committer {
                 {
                     Ok(receipts) => {
                         self.settle(plan, receipts);
-                        self.recover().await;
+                        self.recover();
                     }
                     Err(error) => self.fail(plan, &error),
                 }
@@ -134,7 +134,7 @@ impl Committer {
             if self
                 .running
                 .get(&update.key)
-                .is_some_and(|running| update.lease == Some(running.lease.token))
+                .is_some_and(|running| update.fence == store::Fence::Leased(running.lease.token))
             {
                 self.running.remove(&update.key);
             }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Committer;
-use crate::State;
-use crate::store::{Batch, Work};
+use crate::store::{Batch, Change, Claim, Fence, Update, Work};
 use crate::worker::queue::{Accept, RunResult, Waiter};
+use crate::worker::run::Lease;
 use crate::worker::{Context, Phase};
+
+pub(super) const CLAIM_BYTES: usize = 8 << 20;
 
 /// A batch, and for each of its works, who waits for the receipt.
 pub(super) struct Plan {
@@ -55,9 +57,10 @@ impl Committer {
                 work.backlog_limit = settings.backlog_limit.div_ceil(partitions as u64);
                 if may_claim {
                     let share = settings.concurrency.div_ceil(partitions);
-                    work.claim =
+                    let events =
                         tracked.endpoint.slots.take(self.partition, share, settings.concurrency);
-                    is_needed |= work.claim > 0;
+                    work.claim = Claim { bytes: CLAIM_BYTES, ..Claim::of(events) };
+                    is_needed |= events > 0;
                     // It may now be in line for a slot, and must come back to take it.
                     tracked.due_at = Some(now);
                 }
@@ -75,21 +78,20 @@ impl Committer {
         }
         if renews {
             for running in self.running.values() {
-                all[running.endpoint].0.updates.push(running.lease.update(
-                    State::Running,
-                    worker.lease_time,
-                    None,
-                ));
+                let Lease { key, token, .. } = running.lease;
+                let renewal = Update { key, fence: Fence::Leased(token), change: Change::Renew };
+                all[running.endpoint].0.updates.push(renewal);
             }
         }
-        all.retain(|(work, _)| {
-            work.claim > 0 || !work.accepts.is_empty() || !work.updates.is_empty()
-        });
-        if all.is_empty() {
-            // This asks whether a failing store is back. An empty batch would also ask for room.
-            let endpoint = self.endpoints.first()?.endpoint.name.clone();
-            all.push((Work { endpoint, ..Work::default() }, Share::default()));
+        for (endpoint, token) in &self.outage.unanswered {
+            all[*endpoint].0.releases.push(*token);
         }
+        all.retain(|(work, _)| {
+            work.claim.is_open()
+                || !work.releases.is_empty()
+                || !work.accepts.is_empty()
+                || !work.updates.is_empty()
+        });
         let (work, shares) = all.into_iter().unzip();
         let batch =
             Arc::new(Batch { lease: self.tokens.u64(..), lease_time: worker.lease_time, work });

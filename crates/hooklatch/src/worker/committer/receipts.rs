@@ -2,11 +2,11 @@
 
 use tokio::time::Instant;
 
-use super::plan::Plan;
+use super::plan::{CLAIM_BYTES, Plan};
 use super::{Committer, POLL_INTERVAL, Running};
 use crate::event::log_event;
 use crate::head::{Facts, Head};
-use crate::store::{CLAIM_BYTES, Receipt};
+use crate::store::{Receipt, Verdict};
 use crate::worker::queue::RunResult;
 use crate::worker::run::{Lease, Run};
 use crate::{Event, Key};
@@ -27,7 +27,8 @@ impl Committer {
                 let _ = waiter.reply.send(admission);
             }
             let mut results = share.results.into_iter();
-            for (update, applied) in work.updates.iter().zip(receipt.applied) {
+            for (update, verdict) in work.updates.iter().zip(receipt.verdicts) {
+                let applied = verdict == Verdict::Applied;
                 match (results.next(), applied) {
                     (Some(RunResult { dead_letter: Some(letter), .. }), _) => {
                         _ = tokio::spawn(letter.announce(applied))
@@ -39,13 +40,14 @@ impl Committer {
 
             // A claim that met a limit may have left lapsed leases behind, which `next_due` does not cover.
             let bytes: usize = receipt.claimed.iter().map(|row| row.payload.size()).sum();
-            let may_have_more = work.claim == receipt.claimed.len() || bytes >= CLAIM_BYTES / 2;
+            let may_have_more =
+                work.claim.events == receipt.claimed.len() || bytes >= CLAIM_BYTES / 2;
             let tracked = &mut self.endpoints[share.endpoint];
             let still_due = tracked.due_at.filter(|at| may_have_more && *at <= now);
             tracked.due_at =
                 still_due.or(receipt.next_due.map(|delay| now + delay.min(POLL_INTERVAL)));
 
-            context.give_back(&endpoint, work.claim.saturating_sub(receipt.claimed.len()));
+            context.give_back(&endpoint, work.claim.events.saturating_sub(receipt.claimed.len()));
             for row in receipt.claimed {
                 let lease = Lease::of(&row, plan.batch.lease);
                 let head = Head::decode(&row.payload.head);

@@ -6,19 +6,16 @@ use tokio::time::Instant;
 
 use super::Committer;
 use super::plan::{Plan, Share};
-use crate::store::{self, Position};
-use crate::worker::queue::{Accept, RunResult};
-use crate::worker::run::Lease;
-use crate::{State, StoreError};
+use crate::StoreError;
+use crate::worker::queue::Accept;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
-const PAGE_ROWS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Outage {
     pub(super) is_on: bool,
     /// The endpoint and lease of each claim that got no answer.
-    unanswered: Vec<(usize, u64)>,
+    pub(super) unanswered: Vec<(usize, u64)>,
     /// When a failure was last logged, and whether its end is still to be.
     logged: Option<(Instant, bool)>,
 }
@@ -37,51 +34,21 @@ impl Committer {
             for (event, waiter) in work.accepts.iter().zip(waiters).rev() {
                 mail.accepts.push_front(Accept { endpoint, event: event.clone(), waiter });
             }
-            self.outage.unanswered.extend((work.claim > 0).then_some((endpoint, plan.batch.lease)));
-            self.context.give_back(&self.endpoints[endpoint].endpoint, work.claim);
+            self.outage
+                .unanswered
+                .extend(work.claim.is_open().then_some((endpoint, plan.batch.lease)));
+            self.context.give_back(&self.endpoints[endpoint].endpoint, work.claim.events);
         }
         mail.accepts.retain(|accept| !accept.waiter.reply.is_closed());
     }
 
     /// Ends an outage, once a commit has succeeded.
-    pub(super) async fn recover(&mut self) {
-        while let Some(&(endpoint, token)) = self.outage.unanswered.last() {
-            match self.release_claim(endpoint, token).await {
-                Ok(()) => self.outage.unanswered.pop(),
-                Err(error) => return self.note(&error),
-            };
-        }
+    pub(super) fn recover(&mut self) {
+        self.outage.unanswered.clear();
         self.outage.is_on = false;
         if self.outage.logged.as_mut().is_some_and(|(_, is_open)| std::mem::take(is_open)) {
             tracing::info!(partition = self.partition, "the store is available again");
         }
-    }
-
-    /// Gives back what a claim leased to no one. Left to lapse, it would count as a crash.
-    ///
-    /// Every running event is offered, and the fence picks out those of this claim.
-    async fn release_claim(&mut self, endpoint: usize, token: u64) -> Result<(), StoreError> {
-        let (store, name) =
-            (&self.context.worker.inbox.0.store, &self.endpoints[endpoint].endpoint.name);
-        let (mut rows, mut after): (_, Option<Position>) = (Vec::new(), None);
-        loop {
-            let page =
-                store::in_time(store.list(self.partition, name, State::Running, after, PAGE_ROWS))
-                    .await?;
-            after = page.get(PAGE_ROWS - 1).map(|row| (row.due, row.key));
-            rows.extend(page.iter().map(|row| Lease::of(row, token)));
-            if after.is_none() {
-                break;
-            }
-        }
-        let release = |lease: Lease| RunResult {
-            endpoint,
-            update: lease.release(Duration::ZERO),
-            dead_letter: None,
-        };
-        self.results.extend(rows.into_iter().map(release));
-        self.flush_at = self.flush_at.or((!self.results.is_empty()).then(Instant::now));
-        Ok(())
     }
 
     fn note(&mut self, error: &StoreError) {

@@ -1,0 +1,162 @@
+//! One endpoint's rows, inside a commit's transaction.
+
+use hooklatch_providers::Key;
+use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
+
+use super::columns::{self, select_status};
+use super::error::Error;
+use super::keys::KeyIndex;
+use super::meta::Meta;
+use crate::store::clock::millis;
+use crate::store::table::{Found, Table};
+use crate::store::{NewEvent, Row, State};
+
+pub(super) struct Rows<'a> {
+    connection: &'a Connection,
+    keys: &'a mut KeyIndex,
+    meta: &'a mut Meta,
+    name: &'a str,
+    /// 0 until the endpoint has stored an event.
+    endpoint: i64,
+    counts: Counts,
+    stored_counts: Counts,
+    pub(super) has_space: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Counts {
+    by_state: [i64; 3],
+    done: i64,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn open(
+        connection: &'a Connection,
+        keys: &'a mut KeyIndex,
+        meta: &'a mut Meta,
+        name: &'a str,
+    ) -> Result<Self, Error> {
+        let query = "SELECT id, waiting, running, dead, done FROM endpoints WHERE name = ?";
+        let found = connection.prepare_cached(query)?.query_row([name], |row| row.try_into());
+        let (endpoint, waiting, running, dead, done) = found.optional()?.unwrap_or_default();
+        let counts = Counts { by_state: [waiting, running, dead], done };
+        Ok(Self {
+            connection,
+            keys,
+            meta,
+            name,
+            endpoint,
+            counts,
+            stored_counts: counts,
+            has_space: true,
+        })
+    }
+
+    pub(super) fn close(self) -> Result<(), Error> {
+        if self.counts != self.stored_counts {
+            let Counts { by_state: [waiting, running, dead], done } = self.counts;
+            self.statement(
+                "UPDATE endpoints SET waiting = ?, running = ?, dead = ?, done = ? WHERE id = ?",
+            )?
+            .execute([waiting, running, dead, done, self.endpoint])?;
+        }
+        Ok(())
+    }
+
+    fn statement(&self, sql: &str) -> rusqlite::Result<CachedStatement<'a>> {
+        self.connection.prepare_cached(sql)
+    }
+}
+
+impl Table for Rows<'_> {
+    type Id = i64;
+    type Error = Error;
+
+    fn count(&self, state: State) -> u64 {
+        self.counts.by_state[state as usize].try_into().unwrap_or(0)
+    }
+
+    fn knows(&mut self, event: &NewEvent) -> Result<bool, Error> {
+        let Some(entry) = self.keys.find(self.connection, event.key)? else { return Ok(false) };
+        Ok(entry.expires > self.meta.now
+            || self.statement("SELECT 1 FROM events WHERE id = ?")?.exists([entry.event])?)
+    }
+
+    fn has_space_for(&self, _: &NewEvent) -> bool {
+        self.has_space
+    }
+
+    fn find(&mut self, key: Key) -> Result<Option<Found<Self>>, Error> {
+        let Some(entry) = self.keys.find(self.connection, key)? else { return Ok(None) };
+        let mut query = self.statement(select_status!("WHERE id = ? AND endpoint = ?"))?;
+        Ok(query.query_row([entry.event, self.endpoint], columns::status).optional()?)
+    }
+
+    fn due(&mut self, state: State, time: i64, limit: usize) -> Result<Vec<Found<Self>>, Error> {
+        let query = select_status!("WHERE endpoint = ? AND state = ? AND due <= ? ORDER BY due");
+        let mut query = self.statement(query)?;
+        let rows = query.query_map([self.endpoint, state as i64, time], columns::status)?;
+        Ok(rows.take(limit).collect::<rusqlite::Result<_>>()?)
+    }
+
+    fn next_due(&mut self) -> Result<Option<i64>, Error> {
+        let query = "SELECT due FROM events WHERE endpoint = ? AND state = 0 ORDER BY due LIMIT 1";
+        Ok(self.statement(query)?.query_row([self.endpoint], |found| found.get(0)).optional()?)
+    }
+
+    fn load(&mut self, id: i64, row: &mut Row) -> Result<(), Error> {
+        Ok(columns::load_payload(self.connection, id, row)?)
+    }
+
+    fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<(), Error> {
+        if self.endpoint == 0 {
+            self.connection.execute("INSERT INTO endpoints (name) VALUES (?)", [self.name])?;
+            self.endpoint = self.connection.last_insert_rowid();
+        }
+        let now = self.meta.now;
+        let id = self.keys.insert(self.meta, row.key, now + millis(event.retention));
+        self.counts.by_state[row.state as usize] += 1;
+
+        let Row { key, state, due, lease, attempts, payload, .. } = row;
+        self.statement("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, NULL)")?.execute(
+            params![
+                id,
+                self.endpoint,
+                key.0,
+                *state as u8,
+                due,
+                lease.cast_signed(),
+                attempts,
+                now
+            ],
+        )?;
+        self.statement("INSERT INTO payloads VALUES (?, ?, ?)")?.execute(params![
+            id,
+            &payload.head[..],
+            &payload.body[..]
+        ])?;
+        Ok(())
+    }
+
+    fn write(&mut self, id: i64, was: State, row: &Row) -> Result<(), Error> {
+        self.counts.by_state[was as usize] -= 1;
+        self.counts.by_state[row.state as usize] += 1;
+        let Row { state, due, lease, attempts, lapses, reason, payload, .. } = row;
+        self.statement("UPDATE events SET state = ?, due = ?, lease = ?, attempts = ?, lapses = ?, reason = ? WHERE id = ?")?
+            .execute(params![*state as u8, due, lease.cast_signed(), attempts, lapses, reason, id])?;
+        // The payload is unread here, so a head is a new one.
+        if !payload.head.is_empty() {
+            self.statement("UPDATE payloads SET head = ? WHERE id = ?")?
+                .execute(params![&payload.head[..], id])?;
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, id: i64, was: State) -> Result<(), Error> {
+        self.counts.by_state[was as usize] -= 1;
+        self.counts.done += i64::from(was == State::Running);
+        self.statement("DELETE FROM events WHERE id = ?")?.execute([id])?;
+        self.statement("DELETE FROM payloads WHERE id = ?")?.execute([id])?;
+        Ok(())
+    }
+}
