@@ -262,7 +262,7 @@ async fn no_copy_is_acked_before_the_first_is_stored() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_store_answers_503_until_it_drains() {
-    for (store, limit) in [(MemoryStore::new(), 2), (MemoryStore::with_capacity(1800, 100), 100)] {
+    for (store, limit) in [(MemoryStore::new(), 2), (MemoryStore::with_capacity(1900, 100), 100)] {
         let rig = Rig::on(
             store,
             |layer| layer.backlog_limit(limit).max_attempts(1),

@@ -175,10 +175,10 @@ async fn namespaces_are_apart_and_formats_are_checked() {
             1
         );
     }
-    server.run("HSET hooklatch:{u0}:a:meta format 2");
+    server.run("HSET hooklatch:{u0}:a:meta format 3");
     assert_eq!(
         RedisStore::connect(&server.url(), "a").await.unwrap_err(),
-        StoreError::NewerFormat { found: 2 }
+        StoreError::NewerFormat { found: 3 }
     );
 }
 

@@ -43,13 +43,13 @@ async fn a_wrong_file_gets_a_clear_error_and_is_left_alone() {
     Connection::open(path("foreign")).unwrap().execute_batch("CREATE TABLE users (id)").unwrap();
     drop(SqliteStore::open(path("newer")).await.unwrap());
     fs::write(path("cut"), &fs::read(path("newer")).unwrap()[..5000]).unwrap();
-    Connection::open(path("newer")).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
+    Connection::open(path("newer")).unwrap().execute_batch("PRAGMA user_version = 3").unwrap();
 
     let cases = [
         ("text", "damaged"),
         ("cut", "damaged"),
         ("foreign", "another program"),
-        ("newer", "format 2"),
+        ("newer", "format 3"),
         ("no/db", "does not exist"),
         (".", "directory"),
     ];
@@ -146,9 +146,9 @@ async fn a_locked_moved_or_upgraded_file_refuses_and_recovers() {
     let other = Connection::open(&path).unwrap();
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
     assert!(refusal().await.contains("locked"));
-    other.execute_batch("PRAGMA user_version = 2; COMMIT").unwrap();
-    assert!(refusal().await.contains("format 2"));
-    other.execute_batch("PRAGMA user_version = 1").unwrap();
+    other.execute_batch("PRAGMA user_version = 3; COMMIT").unwrap();
+    assert!(refusal().await.contains("format 3"));
+    other.execute_batch("PRAGMA user_version = 2").unwrap();
     drop(other);
 
     commit(&store, batch([3], DAY, 10, 0)).await;

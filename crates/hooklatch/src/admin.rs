@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Uri};
 
-use crate::head::{Facts, Head};
+use crate::event;
 use crate::layer::matches_pattern;
 use crate::store::{Batch, Change, Fence, Position, Row, Update, Verdict, Work, in_time};
 use crate::worker::Queue;
@@ -199,8 +199,8 @@ impl Inbox {
     }
 
     async fn moved_head(&self, key: Key, path: &PathAndQuery) -> Result<Option<Bytes>, StoreError> {
-        let head = self.find(key).await?.and_then(|(_, row)| Head::decode(&row.payload.head));
-        Ok(head.map(|head| Head { uri: path.clone().into(), ..head }.encode()))
+        let found = self.find(key).await?;
+        Ok(found.and_then(|(_, row)| event::with_path(&row.payload.head, path.as_str())))
     }
 
     /// A key does not show its endpoint, so each endpoint is offered the changes that are left.
@@ -251,14 +251,8 @@ impl Inbox {
 impl Record {
     /// A damaged head gives a record with empty facts, so that its body can still be rescued.
     pub(crate) fn new(endpoint: Arc<str>, row: Row) -> Self {
-        let Head { facts, uri, headers, .. } =
-            Head::decode(&row.payload.head).unwrap_or_else(|| Head {
-                facts: Facts::unknown(),
-                routed: false,
-                uri: Uri::default(),
-                headers: HeaderMap::new(),
-            });
-        let event = Event { endpoint, key: row.key, attempt: row.attempts, facts };
+        let event = Event::stored(endpoint, row.key, row.attempts, &row.payload.head);
+        let (uri, headers) = event.head.request().unwrap_or_default();
         Self { event, state: row.state, reason: row.reason, uri, headers, body: row.payload.body }
     }
 }

@@ -37,7 +37,6 @@
 mod admin;
 mod endpoint;
 mod event;
-mod head;
 mod inbox;
 mod layer;
 mod meters;

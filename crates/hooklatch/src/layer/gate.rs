@@ -13,8 +13,8 @@ use super::secrets::{Resolver, Source};
 use super::uploads::Upload;
 use super::{Outcome, RequestHead, Uploads, route};
 use crate::endpoint::Endpoint;
-use crate::head::Facts;
-use crate::{Event, Provider, Rejection, Secrets, Verifier};
+use crate::event::{HeadWriter, Tag};
+use crate::{Event, Key, Provider, Rejection, Secrets, Verifier};
 
 /// One request on its way through a layer.
 pub(super) struct Gate<'a> {
@@ -25,9 +25,11 @@ pub(super) struct Gate<'a> {
     pub(super) deadline: Instant,
 }
 
-/// An authentic event. Only the gate makes one.
+/// An authentic delivery. Only the gate makes one.
 pub(super) struct Authentic {
-    pub(super) event: Event,
+    pub(super) key: Key,
+    /// What is known about the event. The request can be added.
+    pub(super) head: HeadWriter,
     pub(super) body: Bytes,
 }
 
@@ -57,6 +59,10 @@ impl<'a> Gate<'a> {
             }
             Stop::Rejected(rejection) => Box::new(self.reject(rejection, None)),
         })
+    }
+
+    pub(super) fn event(&self, key: Key, head: HeadWriter) -> Event {
+        Event { endpoint: self.endpoint.name.clone(), key, attempt: 1, head: head.finish() }
     }
 
     pub(super) fn record(&self, outcome: Outcome, event: Option<&Event>) {
@@ -108,22 +114,12 @@ impl<'a> Gate<'a> {
             route::template(&parts.extensions),
             tenant.as_deref(),
         );
-        let facts = Facts {
-            received_at: verifier.provider().now(),
-            occurred_at: identity.time(),
-            id: identity.id().map(str::to_owned),
-            event_type: identity.event_type().map(str::to_owned),
-            tenant,
-        };
-        Ok(Authentic {
-            event: Event {
-                endpoint: self.endpoint.name.clone(),
-                key,
-                attempt: 1,
-                facts: facts.into(),
-            },
-            body,
-        })
+        let mut head = HeadWriter::new(verifier.provider().now());
+        head.time(Tag::OccurredAt, identity.time());
+        head.text(Tag::Id, identity.id());
+        head.text(Tag::Type, identity.event_type());
+        head.text(Tag::Tenant, tenant.as_deref());
+        Ok(Authentic { key, head, body })
     }
 
     async fn look_up(

@@ -18,7 +18,6 @@ use tower::{Layer, Service};
 use super::gate::{Authentic, Gate};
 use super::{Outcome, headers, matches_pattern, route};
 use crate::endpoint::{Endpoint, Settings};
-use crate::head::Head;
 use crate::store::{Admission, NewEvent, Payload};
 use crate::worker::Call;
 use crate::{BoxError, Event, Inbox, Rejection, Secrets};
@@ -152,12 +151,20 @@ impl Config {
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let gate = Gate::new(&self.endpoint, &self.secrets);
-        let Authentic { event, body } =
+        let Authentic { key, mut head, body } =
             match gate.pass(&self.inbox.0.uploads, &mut parts, body).await {
                 Ok(authentic) => authentic,
                 Err(answer) => return Ok(*answer),
             };
-        let stored = timeout_at(gate.deadline, self.store(&parts, &event, body)).await;
+        let uri = route::full_uri(&parts);
+        let path = uri.path_and_query().map_or("/", |path| path.as_str());
+        head.checksum(&body);
+        head.route(path, route::template(&parts.extensions).is_some());
+        for (name, value) in headers::stored(&parts.headers, uri, &self.kept_headers) {
+            head.header(name, value);
+        }
+        let event = gate.event(key, head);
+        let stored = timeout_at(gate.deadline, self.store(&event, body)).await;
         Ok(match stored.unwrap_or(Err(Rejection::StoreUnavailable)) {
             Ok(outcome) => {
                 gate.record(outcome, Some(&event));
@@ -167,20 +174,13 @@ impl Config {
         })
     }
 
-    async fn store(&self, parts: &Parts, event: &Event, body: Bytes) -> Result<Outcome, Rejection> {
+    async fn store(&self, event: &Event, body: Bytes) -> Result<Outcome, Rejection> {
         if let (Some(patterns), Some(event_type)) = (&self.types, event.event_type())
             && !patterns.iter().any(|pattern| matches_pattern(pattern, event_type))
         {
             return Ok(Outcome::Ignored);
         }
-        let routed = route::template(&parts.extensions).is_some();
-        let uri = route::full_uri(parts);
-        let head = Head::encode_parts(
-            &event.facts,
-            routed,
-            uri,
-            headers::stored(&parts.headers, uri, &self.kept_headers),
-        );
+        let head = event.head.bytes();
         let retention = self.secrets.provider().retention();
         let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
         match self.inbox.accept(&self.endpoint, event).await? {

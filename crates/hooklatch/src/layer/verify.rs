@@ -86,11 +86,12 @@ where
         Box::pin(async move {
             let (mut parts, body) = request.into_parts();
             let gate = Gate::new(&config.endpoint, &config.secrets);
-            let Authentic { event, body } = match gate.pass(&config.uploads, &mut parts, body).await
-            {
-                Ok(authentic) => authentic,
-                Err(answer) => return Ok(answer.map(Either::Right)),
-            };
+            let Authentic { key, head, body } =
+                match gate.pass(&config.uploads, &mut parts, body).await {
+                    Ok(authentic) => authentic,
+                    Err(answer) => return Ok(answer.map(Either::Right)),
+                };
+            let event = gate.event(key, head);
             gate.record(Outcome::Verified, Some(&event));
             let span = event.span();
             parts.extensions.insert(event);

@@ -147,6 +147,17 @@ pub enum Admission {
     Full,
 }
 
+impl Batch {
+    /// Whether it accepts or claims, as only a service does.
+    ///
+    /// That is when a store in an earlier format is upgraded, which shuts out the earlier release.
+    /// Until then, the command can inspect and repair it beside a service that is not upgraded.
+    #[cfg(any(feature = "redis", feature = "sqlite"))]
+    pub(super) fn is_from_a_service(&self) -> bool {
+        self.work.iter().any(|work| !work.accepts.is_empty() || work.claim.is_open())
+    }
+}
+
 impl Claim {
     /// Up to `events` events, of any size.
     pub fn of(events: usize) -> Self {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// The version of everything that is stored: each store's layout, the head's encoding, and keys.
-pub(super) const FORMAT: i64 = 1;
+pub(super) const FORMAT: i64 = 2;
 
 /// Why a store could not be opened or used. Messages hold no passwords and no payloads.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,14 +8,13 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::header::CONTENT_LENGTH;
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use http_body::Body;
 use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use tower::{Service, ServiceExt};
 
 use crate::endpoint::Endpoint;
-use crate::head::Head;
 use crate::{BoxError, Event};
 
 /// How much of a failed handler's answer is kept as the reason.
@@ -48,17 +47,17 @@ impl Call {
     pub(super) fn rebuild(
         endpoint: &Arc<Endpoint>,
         event: Event,
-        head: Head,
+        (uri, headers): (Uri, HeaderMap),
         body: Bytes,
     ) -> (Self, Request<Full<Bytes>>) {
         let mut request = Request::new(Full::new(body.clone()));
         *request.method_mut() = Method::POST;
-        *request.uri_mut() = head.uri;
-        *request.headers_mut() = head.headers;
+        *request.uri_mut() = uri;
+        *request.headers_mut() = headers;
         request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
         let exchange = Exchange {
             endpoint: endpoint.clone(),
-            routed: head.routed,
+            routed: event.head.is_routed(),
             body,
             event,
             report: None.into(),

@@ -18,7 +18,6 @@ use super::queue::RunResult;
 use super::{Call, Context, Queue};
 use crate::endpoint::{Endpoint, Settings};
 use crate::event::log_event;
-use crate::head::Head;
 use crate::store::{Change, Fence, Payload, Row, Update};
 use crate::{Event, Key, Record, State};
 
@@ -100,13 +99,7 @@ impl Run {
         }
     }
 
-    /// `head` is `None` if it is damaged.
-    pub(super) async fn attempt(
-        mut self,
-        head: Option<Head>,
-        payload: Payload,
-        leased_until: Instant,
-    ) {
+    pub(super) async fn attempt(mut self, payload: Payload, leased_until: Instant) {
         let settings = self.endpoint.settings();
         let Lease { key, token, attempts, lapses } = self.lease;
         if lapses >= FATAL_LAPSES || (lapses > 0 && attempts > settings.max_attempts) {
@@ -128,7 +121,7 @@ impl Run {
         }
 
         let started = Instant::now();
-        let result = self.call(head, &payload, &settings, leased_until).await;
+        let result = self.call(&payload, &settings, leased_until).await;
         let meters = &self.endpoint.monitor.meters;
         meters.handler_time.record(started.elapsed());
         match result {
@@ -155,18 +148,19 @@ impl Run {
 
     async fn call(
         &self,
-        head: Option<Head>,
+
         payload: &Payload,
         settings: &Settings,
         leased_until: Instant,
     ) -> Result<(), Failure> {
-        let Some(head) = head else {
+        let Some(head) = self.event.head.request().filter(|_| self.event.head.fits(&payload.body))
+        else {
             return Err(Failure {
                 is_final: true,
                 ..Failure::new("the stored request is damaged")
             });
         };
-        let uri = head.uri.clone();
+        let uri = head.0.clone();
         let (call, request) =
             Call::rebuild(&self.endpoint, self.event.clone(), head, payload.body.clone());
         // Boxed on first use: the timers are most of the task, and a quick handler needs none. They are

@@ -1,10 +1,11 @@
 -- One batch. Commands take many members at once, since each call costs more than its work.
 
+local format = next_argument() == '1' and ARGV[1] or meta[1] or ARGV[1]
 local lease, lease_time = next_argument(), tonumber(next_argument())
 -- Redis would otherwise format a number again for each member.
 local function text(number) return string.format('%d', number) end
 local leased_until, now_text = text(now + lease_time), text(now)
-local has_written, has_waiting = #KEYS == 3 or now ~= system + offset, false
+local has_written, has_waiting = #KEYS == 3 or format ~= meta[1] or now ~= system + offset, false
 
 -- Calls `command` with all of `list`, in pieces that fit Lua's stack. Returns the replies of reads.
 local function call_all(command, key, list)
@@ -221,7 +222,7 @@ for n = 1, (#KEYS - 3) / 7 do
 end
 
 if has_written then
-  call('HSET', META, 'format', ARGV[1], 'partitions', ARGV[2], 'clock', now_text, 'clock_offset', text(now - system))
+  call('HSET', META, 'format', format, 'partitions', ARGV[2], 'clock', now_text, 'clock_offset', text(now - system))
 end
 if has_waiting then
   call('XADD', WAKE, 'MAXLEN', '1', '*', 'waiting', '')

@@ -9,7 +9,7 @@ local WAITING, RUNNING, DEAD = 0, 1, 2
 local STATUS, STATUS_BYTES, NO_LEASE = '>Bc8I4I4d', 25, '\0\0\0\0\0\0\0\0'
 
 local meta = call('HMGET', META, 'format', 'partitions', 'clock', 'clock_offset')
-if meta[1] and meta[1] ~= ARGV[1] then
+if meta[1] and tonumber(meta[1]) > tonumber(ARGV[1]) then
   return redis.error_reply('FORMAT ' .. meta[1])
 elseif meta[2] and meta[2] ~= ARGV[2] then
   return redis.error_reply('LAYOUT this namespace was moved between a cluster and a single primary: use a new one')

@@ -48,6 +48,7 @@ pub(super) fn commit(keys: &Keys, batch: &Batch, room: Room) -> Cmd {
         batch.work.iter().flat_map(|work| &work.accepts).map(|event| event.payload.size() + 128);
     let call = Cmd::with_capacity(32 + 6 * sizes.clone().count(), 1024 + sizes.sum::<usize>());
     let mut call = start(call, ["EVALSHA", &COMMIT_HASHES[room as usize]], keys, endpoints);
+    call.arg(u8::from(batch.is_from_a_service()));
     call.arg(&batch.lease.to_be_bytes()).arg(millis(batch.lease_time));
     let mut payload: Vec<u8> = Vec::new();
     for work in &batch.work {

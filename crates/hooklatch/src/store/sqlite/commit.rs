@@ -5,9 +5,11 @@ use std::time::SystemTime;
 use rusqlite::{ErrorCode, TransactionBehavior};
 
 use super::error::Error;
-use super::file::{Database, check_format};
+use super::file::Database;
+use super::format;
 use super::meta::Meta;
 use super::rows::Rows;
+use crate::store::error::FORMAT;
 use crate::store::{Batch, Receipt, table};
 
 /// What a row and its index entries take beside the payload.
@@ -52,7 +54,7 @@ impl Database {
         }
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        check_format(&transaction)?;
+        format::check(&transaction)?;
         Meta::read(&transaction)?.at(clock()).write(&transaction)?;
         Ok(transaction.commit()?)
     }
@@ -66,7 +68,10 @@ impl Database {
         let changes_before = self.connection.total_changes();
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        check_format(&transaction)?;
+        let found = format::check(&transaction)?;
+        if found < FORMAT && batch.is_from_a_service() {
+            format::upgrade(&transaction, found)?;
+        }
         // If the transaction fails, the index is dropped with it and rebuilt from the file.
         let mut keys = std::mem::take(&mut self.keys);
         // The time is read under the lock, so that processes see it in one order.

@@ -1,4 +1,4 @@
-//! The file itself: opening it, its format, its space on disk, and its write-ahead log.
+//! The file itself: opening it, its space on disk, and its write-ahead log.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::Error;
+use super::format::{self, APPLICATION_ID};
 use super::keys::KeyIndex;
-use crate::store::error::{Cause, FORMAT, StoreError};
+use crate::store::error::{Cause, StoreError};
 
-/// "hklt", in the file's header.
-const APPLICATION_ID: i64 = 0x686b_6c74;
 /// Disk space that accepts leave alone, so that finishing and purging can still be written.
 const RESERVE_BYTES: u64 = 16 << 20;
 /// The size that the log is cut back to, and above which it is forced to start over.
@@ -104,13 +103,11 @@ impl Database {
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have got here first.
             if identify(&transaction)? == (0, 0) {
-                transaction.execute_batch(include_str!("schema.sql"))?;
-                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-                transaction.pragma_update(None, "user_version", FORMAT)?;
+                format::create(&transaction)?;
             }
             transaction.commit()?;
         }
-        check_format(&connection)?;
+        format::check(&connection)?;
         // SQLite opens a file that it cannot write as read-only, and says so at the first write.
         connection.execute_batch("DELETE FROM meta WHERE false")?;
         Ok(Self {
@@ -170,14 +167,6 @@ fn identify(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
     let query =
         "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id";
     connection.query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?)))
-}
-
-/// A newer release may migrate the file while this one has it open, so each commit checks.
-pub(super) fn check_format(connection: &Connection) -> Result<(), Error> {
-    match connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))? {
-        FORMAT => Ok(()),
-        found => Err(StoreError::NewerFormat { found }.into()),
-    }
 }
 
 /// SQLite's own handler backs off to 100 ms, at which a busy neighbour always wins the lock.

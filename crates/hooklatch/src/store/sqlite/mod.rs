@@ -4,6 +4,7 @@ mod columns;
 mod commit;
 mod error;
 mod file;
+mod format;
 mod keys;
 mod meta;
 mod read;

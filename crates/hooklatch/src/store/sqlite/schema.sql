@@ -1,4 +1,4 @@
--- Format 1. Times are milliseconds on the store's clock.
+-- What formats 1 and 2 share; `format.rs` has the rest. Times are milliseconds on the store's clock.
 
 CREATE TABLE meta (
     clock        INTEGER NOT NULL, -- the time of the last write

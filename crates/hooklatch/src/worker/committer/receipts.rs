@@ -5,7 +5,6 @@ use tokio::time::Instant;
 use super::plan::{CLAIM_BYTES, Plan};
 use super::{Committer, POLL_INTERVAL, Running};
 use crate::event::log_event;
-use crate::head::{Facts, Head};
 use crate::store::{Receipt, Verdict};
 use crate::worker::queue::RunResult;
 use crate::worker::run::{Lease, Run};
@@ -50,14 +49,8 @@ impl Committer {
             context.give_back(&endpoint, work.claim.events.saturating_sub(receipt.claimed.len()));
             for row in receipt.claimed {
                 let lease = Lease::of(&row, plan.batch.lease);
-                let head = Head::decode(&row.payload.head);
-                let facts = head.as_ref().map_or_else(Facts::unknown, |head| head.facts.clone());
-                let event = Event {
-                    endpoint: endpoint.name.clone(),
-                    key: row.key,
-                    attempt: row.attempts,
-                    facts,
-                };
+                let event =
+                    Event::stored(endpoint.name.clone(), row.key, row.attempts, &row.payload.head);
                 let run = Run::new(
                     context.clone(),
                     self.partition,
@@ -65,8 +58,7 @@ impl Committer {
                     lease,
                     event.clone(),
                 );
-                let task =
-                    tokio::spawn(run.attempt(head, row.payload, leased_until)).abort_handle();
+                let task = tokio::spawn(run.attempt(row.payload, leased_until)).abort_handle();
                 if let Some(earlier) = self
                     .running
                     .insert(row.key, Running { endpoint: share.endpoint, lease, event, task })

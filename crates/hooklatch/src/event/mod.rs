@@ -1,19 +1,29 @@
+//! An event, and the encoding of what is stored about it.
+
+mod format_1;
+mod head;
+mod log;
+
+use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::Key;
-use crate::head::Facts;
+use bytes::Bytes;
+use hooklatch_providers::Key;
+
+pub(crate) use self::head::{Head, HeadWriter, Tag};
+pub(crate) use self::log::{for_log, log_event};
 
 /// The event that a handler is called for.
 ///
 /// With axum it is an extractor. Without, take it from the request's extensions. The id and the
 /// type are the sender's text: escape them wherever you would escape the body.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Event {
     pub(crate) endpoint: Arc<str>,
     pub(crate) key: Key,
     pub(crate) attempt: u32,
-    pub(crate) facts: Arc<Facts>,
+    pub(crate) head: Head,
 }
 
 impl Event {
@@ -24,17 +34,17 @@ impl Event {
 
     /// The sender's id, if there is one. Senders reuse ids, so dedupe on [`key`](Self::key).
     pub fn id(&self) -> Option<&str> {
-        self.facts.id.as_deref()
+        self.head.text(Tag::Id)
     }
 
     /// The type, such as `creator.payment.succeeded`, if the sender names one.
     pub fn event_type(&self) -> Option<&str> {
-        self.facts.event_type.as_deref()
+        self.head.text(Tag::Type)
     }
 
     /// The tenant whose secret verified it, under [`Secrets::per_tenant`](crate::Secrets::per_tenant).
     pub fn tenant(&self) -> Option<&str> {
-        self.facts.tenant.as_deref()
+        self.head.text(Tag::Tenant)
     }
 
     /// The idempotency key. A handler can run again after a crash, so guard side effects with it.
@@ -49,37 +59,20 @@ impl Event {
 
     /// When it happened, according to its body. Events arrive in any order, so compare this.
     pub fn occurred_at(&self) -> Option<SystemTime> {
-        self.facts.occurred_at
+        self.head.time(Tag::OccurredAt)
     }
 
     /// When its first copy arrived here.
     pub fn received_at(&self) -> SystemTime {
-        self.facts.received_at
+        self.head.time(Tag::ReceivedAt).unwrap_or(SystemTime::UNIX_EPOCH)
     }
-}
 
-/// Calls a `tracing` macro with the fields by which support finds an event.
-macro_rules! log_event {
-    ($macro:ident, $event:expr, $($rest:tt)+) => {{
-        let event: &$crate::Event = $event;
-        tracing::$macro!(
-            endpoint = event.endpoint(),
-            id = event.id().map($crate::event::for_log),
-            "type" = event.event_type().map($crate::event::for_log),
-            tenant = event.tenant().map($crate::event::for_log),
-            key = %event.key(),
-            $($rest)+
-        )
-    }};
-}
-pub(crate) use log_event;
+    /// A stored event. With a damaged head, it has only its key.
+    pub(crate) fn stored(endpoint: Arc<str>, key: Key, attempt: u32, head: &Bytes) -> Self {
+        let head = Head::parse(head).or_else(|| format_1::convert(head)).unwrap_or(Head::UNKNOWN);
+        Self { endpoint, key, attempt, head }
+    }
 
-/// A sender's text may be as long as its body.
-pub(crate) fn for_log(text: &str) -> &str {
-    &text[..text.floor_char_boundary(256)]
-}
-
-impl Event {
     /// The span around a handler, so that its own log lines name the event too.
     pub(crate) fn span(&self) -> tracing::Span {
         tracing::info_span!(
@@ -91,6 +84,27 @@ impl Event {
             key = %self.key,
             attempt = self.attempt,
         )
+    }
+}
+
+/// A stored head with another path and query. `None` if it is damaged.
+pub(crate) fn with_path(head: &Bytes, path: &str) -> Option<Bytes> {
+    let moved = Head::parse(head).map(|head| head.with_path(path).bytes());
+    moved.or_else(|| format_1::with_path(head, path))
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("endpoint", &self.endpoint)
+            .field("key", &self.key)
+            .field("attempt", &self.attempt)
+            .field("id", &self.id())
+            .field("type", &self.event_type())
+            .field("tenant", &self.tenant())
+            .field("occurred_at", &self.occurred_at())
+            .field("received_at", &self.received_at())
+            .finish()
     }
 }
 
