@@ -62,7 +62,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let updates = btree_map(0..KEYS, (proptest::bool::weighted(0.8), kind), 0..4);
     let commit = (
         updates,
-        vec((0..KEYS, proptest::sample::select(vec![1, 3, 99])), 0..3),
+        vec((0..KEYS, proptest::sample::select(vec![1, 3, 5, 99])), 0..4),
         0..4_usize,
         1..16_u64,
     );
@@ -266,7 +266,8 @@ async fn run(
                 model.check(&batch, &store.commit(0, batch.clone()).await.unwrap()[0]);
             }
         }
-        for key in (0..KEYS).map(key) {
+        // A read can change how a store keeps a row, so most steps follow each other without one.
+        for key in (0..KEYS).map(key).filter(|_| number % 5 == 0) {
             let row = store
                 .get(0, &endpoint, key)
                 .await

@@ -77,13 +77,26 @@ pub struct Row {
     pub reason: Option<String>,
     /// The request.
     pub payload: Payload,
+    /// What of it could not be read. A store returns such a row as best it can, and fails no call
+    /// for it. A worker makes it a dead letter.
+    pub damage: Option<String>,
 }
 
 impl Row {
     /// The row of an event that was admitted at `now`, and waits.
     pub fn new(key: Key, payload: Payload, now: i64) -> Self {
         let state = State::Waiting;
-        Self { key, state, due: now, lease: 0, attempts: 0, lapses: 0, reason: None, payload }
+        Self {
+            key,
+            state,
+            due: now,
+            lease: 0,
+            attempts: 0,
+            lapses: 0,
+            reason: None,
+            payload,
+            damage: None,
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::url::{Address, Login, Target};
-use crate::StoreError;
+use crate::store::StoreError;
 
 const CONNECT_TIME: Duration = Duration::from_secs(2);
 

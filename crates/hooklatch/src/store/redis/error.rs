@@ -4,7 +4,6 @@ use std::fmt;
 
 use redis::RedisError;
 
-use super::Job;
 use crate::store::{Cause, StoreError};
 
 #[derive(Debug, thiserror::Error)]
@@ -32,13 +31,6 @@ impl Error {
             Self::Redis(error) => error.code(),
             _ => None,
         }
-    }
-
-    /// A commit that may have run is left to the caller, who must learn that its claim is in doubt.
-    pub(super) fn allows_repeat(&self, job: Job<'_>) -> bool {
-        let has_effects = matches!(job, Job::Commit(batch) if !batch.work.is_empty());
-        matches!(self.code(), Some("MOVED" | "NOSCRIPT" | "READONLY"))
-            || matches!(self, Self::Redis(error) if error.is_connection_dropped() && !has_effects)
     }
 
     pub(super) fn at(self, place: &impl fmt::Display) -> StoreError {

@@ -9,16 +9,35 @@ use redis::{Cmd, Pipeline, RedisError, Value};
 use tokio::task::JoinHandle;
 
 use super::connect::Connection;
-use super::keys::Keys;
+use super::error::Error;
+use super::key_names::KeyNames;
+use super::requests::{self, Memory};
 use super::safety::Info;
-use super::scripts::{self, Room};
 use super::topology::Topology;
 use super::url::Address;
-use super::{Error, Job};
 use crate::store::Batch;
 
 /// How long one `WAIT` blocks before the replicas are counted again.
 const WAIT_MILLIS: u64 = 250;
+
+/// One call of the store.
+#[derive(Clone, Copy)]
+pub(super) enum Job<'a> {
+    Create,
+    Probe,
+    Commit(&'a Batch),
+    Stats,
+    Read(&'a Cmd),
+}
+
+impl Job<'_> {
+    /// A commit that may have run is left to the caller, who must learn that its claim is in doubt.
+    pub(super) fn may_repeat_after(self, error: &Error) -> bool {
+        let was_dropped = matches!(error, Error::Redis(error) if error.is_connection_dropped());
+        matches!(error.code(), Some("MOVED" | "NOSCRIPT" | "READONLY"))
+            || was_dropped && !matches!(self, Self::Commit(_))
+    }
+}
 
 pub(super) struct Link {
     connection: Connection,
@@ -28,14 +47,14 @@ pub(super) struct Link {
     can_wait: bool,
     can_see_info: bool,
     /// When the sentinels were last asked in the background, and for their answer.
-    inquiry: Option<(Instant, JoinHandle<Option<Address>>)>,
+    sentinel_check: Option<(Instant, JoinHandle<Option<Address>>)>,
 }
 
 impl Link {
     /// Connects to the primary. The `Info` is `None` if the server refuses to give it.
     pub(super) async fn open(
         topology: &Topology,
-        keys: &Keys,
+        keys: &KeyNames,
     ) -> Result<(Self, Option<Info>), Error> {
         let address = topology.locate(keys.slot).await?;
         let mut connection = topology.connect(&address).await?;
@@ -53,10 +72,10 @@ impl Link {
             replicas,
             can_wait: acks.is_some(),
             can_see_info: info.is_some(),
-            inquiry: None,
+            sentinel_check: None,
         };
         link.check_still_primary(topology, keys).await?;
-        link.send(&scripts::load()).await?;
+        link.send(&requests::load()).await?;
         Ok((link, info))
     }
 
@@ -64,42 +83,37 @@ impl Link {
         self.can_wait
     }
 
-    pub(super) async fn is_used(&mut self, keys: &Keys) -> Result<bool, Error> {
+    pub(super) async fn is_used(&mut self, keys: &KeyNames) -> Result<bool, Error> {
         Ok(redis::cmd("EXISTS").arg(keys.meta()).query_async(&mut self.connection.client).await?)
     }
 
     pub(super) async fn run(
         &mut self,
         topology: &Arc<Topology>,
-        keys: &Keys,
+        keys: &KeyNames,
         job: Job<'_>,
     ) -> Result<Value, Error> {
+        let commit = |batch, memory| requests::commit(keys, batch, memory);
+        let no_work = Batch::default();
         match job {
             // A full server must still let a worker start, or it could never be drained.
-            Job::Create => {
-                self.write(topology, keys, scripts::commit(keys, &Batch::default(), Room::Full))
-                    .await
-            }
+            Job::Create => self.write(topology, keys, commit(&no_work, Memory::Full)).await,
+            Job::Probe => self.write(topology, keys, commit(&no_work, Memory::Free)).await,
             Job::Commit(batch) => {
-                let only_frees =
-                    !batch.work.is_empty() && batch.work.iter().all(|work| work.accepts.is_empty());
-                if !only_frees {
-                    match self
-                        .write(topology, keys, scripts::commit(keys, batch, Room::Needed))
-                        .await
-                    {
-                        Err(error) if error.code() == Some("OOM") && !batch.work.is_empty() => {}
+                if batch.work.iter().any(|work| !work.accepts.is_empty()) {
+                    match self.write(topology, keys, commit(batch, Memory::Free)).await {
+                        Err(error) if error.code() == Some("OOM") => {}
                         reply => return reply,
                     }
                 }
-                self.write(topology, keys, scripts::commit(keys, batch, Room::Full)).await
+                self.write(topology, keys, commit(batch, Memory::Full)).await
             }
             Job::Stats => {
                 let fields: Vec<String> = redis::cmd("HKEYS")
                     .arg(keys.meta())
                     .query_async(&mut self.connection.client)
                     .await?;
-                Ok(scripts::stats(keys, &fields).query_async(&mut self.connection.client).await?)
+                Ok(requests::stats(keys, &fields).query_async(&mut self.connection.client).await?)
             }
             Job::Read(read) => Ok(read.query_async(&mut self.connection.client).await?),
         }
@@ -110,11 +124,11 @@ impl Link {
     async fn write(
         &mut self,
         topology: &Arc<Topology>,
-        keys: &Keys,
+        keys: &KeyNames,
         script: Cmd,
     ) -> Result<Value, Error> {
         if self.replicas == 0 && topology.has_sentinels() {
-            self.inquire(topology, keys)?;
+            self.check_with_sentinels(topology, keys)?;
         }
         let mut pipeline = redis::pipe();
         pipeline.add_command(script);
@@ -156,23 +170,29 @@ impl Link {
     }
 
     /// A primary that has been replaced goes on taking writes for a while, and then drops them.
-    async fn check_still_primary(&self, topology: &Topology, keys: &Keys) -> Result<(), Error> {
+    async fn check_still_primary(&self, topology: &Topology, keys: &KeyNames) -> Result<(), Error> {
         let is_primary = topology.locate(keys.slot).await? == self.address;
         if is_primary { Ok(()) } else { Err(Error::Down("the primary has changed".into())) }
     }
 
     /// With no replica, nothing on this connection would show a failover. So the sentinels are asked
     /// each second, in the background, because one that hangs must not hold up acks.
-    fn inquire(&mut self, topology: &Arc<Topology>, keys: &Keys) -> Result<(), Error> {
+    fn check_with_sentinels(
+        &mut self,
+        topology: &Arc<Topology>,
+        keys: &KeyNames,
+    ) -> Result<(), Error> {
         let is_over = |(asked, answer): &mut (Instant, JoinHandle<_>)| {
             answer.is_finished() && asked.elapsed().as_secs() >= 1
         };
-        let primary =
-            self.inquiry.take_if(is_over).and_then(|(_, answer)| answer.now_or_never()?.ok()?);
+        let primary = self
+            .sentinel_check
+            .take_if(is_over)
+            .and_then(|(_, answer)| answer.now_or_never()?.ok()?);
         if primary.is_some_and(|primary| primary != self.address) {
             return Err(Error::Down("the primary has changed".into()));
         }
-        self.inquiry.get_or_insert_with(|| {
+        self.sentinel_check.get_or_insert_with(|| {
             let (topology, slot) = (topology.clone(), keys.slot);
             (Instant::now(), tokio::spawn(async move { topology.locate(slot).await.ok() }))
         });

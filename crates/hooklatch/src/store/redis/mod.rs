@@ -6,10 +6,11 @@
 
 mod connect;
 mod error;
-mod keys;
+mod key_names;
 mod link;
+mod replies;
+mod requests;
 mod safety;
-mod scripts;
 mod topology;
 mod url;
 
@@ -18,17 +19,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use hooklatch_providers::Key;
 use redis::Value;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use self::connect::Connection;
 use self::error::Error;
-use self::keys::Keys;
-use self::link::Link;
+use self::key_names::KeyNames;
+use self::link::{Job, Link};
 use self::topology::Topology;
 use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait, in_time};
-use crate::Key;
 
 /// How long one wait for a wake-up blocks. A server that says nothing for longer is given up.
 const WATCH_TIME: Duration = Duration::from_secs(3);
@@ -53,7 +54,7 @@ struct Shared {
 }
 
 struct Partition {
-    keys: Keys,
+    keys: KeyNames,
     /// Taken out while in use, so a call that is cancelled halfway leaves no connection behind.
     link: Mutex<Option<Link>>,
     /// A connection that blocks on the wake-up stream, and the last entry that it saw.
@@ -94,7 +95,7 @@ impl RedisStore {
             return Err(StoreError::Config("the Redis namespace is empty".into()));
         }
         let topology = Arc::new(Topology::new(url::parse(url)?)?);
-        let partitions = Keys::for_partitions(namespace, topology.is_cluster());
+        let partitions = KeyNames::for_partitions(namespace, topology.is_cluster());
         let partitions = partitions
             .map(|keys| Partition { keys, link: None.into(), watcher: None.into() })
             .collect();
@@ -135,7 +136,7 @@ impl RedisStore {
         if let Some(mut link) = slot.take() {
             match link.run(topology, keys, job).await {
                 // The server may only have restarted, or handed over, since the last call.
-                Err(error) if error.allows_repeat(job) => {}
+                Err(error) if job.may_repeat_after(&error) => {}
                 reply => {
                     let reply = reply.map_err(|error| error.at(topology))?;
                     *slot = Some(link);
@@ -204,14 +205,6 @@ impl Shared {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Job<'a> {
-    Create,
-    Commit(&'a Batch),
-    Stats,
-    Read(&'a redis::Cmd),
-}
-
 #[async_trait]
 impl Store for RedisStore {
     async fn commit(
@@ -219,16 +212,16 @@ impl Store for RedisStore {
         partition: usize,
         batch: Arc<Batch>,
     ) -> Result<Vec<Receipt>, StoreError> {
-        self.with(partition, Job::Commit(&batch), |reply| scripts::read_receipts(&batch, reply))
+        self.with(partition, Job::Commit(&batch), |reply| replies::read_receipts(&batch, reply))
             .await
     }
 
     async fn probe(&self, partition: usize) -> Result<(), StoreError> {
-        self.with(partition, Job::Commit(&Batch::default()), |_| Ok(())).await
+        self.with(partition, Job::Probe, |_| Ok(())).await
     }
 
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
-        self.with(partition, Job::Stats, scripts::read_stats).await
+        self.with(partition, Job::Stats, replies::read_stats).await
     }
 
     async fn list(
@@ -239,8 +232,9 @@ impl Store for RedisStore {
         after: Option<Position>,
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
-        let list = scripts::list(&self.0.partitions[partition].keys, endpoint, state, after, limit);
-        self.with(partition, Job::Read(&list), scripts::read_rows).await
+        let list =
+            requests::list(&self.0.partitions[partition].keys, endpoint, state, after, limit);
+        self.with(partition, Job::Read(&list), replies::read_rows).await
     }
 
     async fn get(
@@ -249,8 +243,8 @@ impl Store for RedisStore {
         endpoint: &str,
         key: Key,
     ) -> Result<Option<Row>, StoreError> {
-        let get = scripts::get(&self.0.partitions[partition].keys, endpoint, key);
-        Ok(self.with(partition, Job::Read(&get), scripts::read_rows).await?.pop())
+        let get = requests::get(&self.0.partitions[partition].keys, endpoint, key);
+        Ok(self.with(partition, Job::Read(&get), replies::read_rows).await?.pop())
     }
 
     async fn changed(&self, partition: usize) {

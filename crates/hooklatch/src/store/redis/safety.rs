@@ -1,6 +1,6 @@
 //! What `INFO` says about a server. Managed services hide `CONFIG`, but most answer this.
 
-use crate::StoreError;
+use crate::store::StoreError;
 
 pub(super) struct Info(pub(super) String);
 

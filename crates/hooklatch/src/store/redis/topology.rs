@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use redis::Value;
 use tokio::time::timeout;
 
-use super::Error;
 use super::connect::{Connection, Connector};
+use super::error::Error;
 use super::url::{Address, Mode, Target};
-use crate::StoreError;
+use crate::store::StoreError;
 
 /// How long one sentinel or cluster node may take to say who the primary is.
 const VOTE_TIME: Duration = Duration::from_millis(750);

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::StoreError;
+use crate::store::StoreError;
 
 pub(super) type Address = (String, u16);
 

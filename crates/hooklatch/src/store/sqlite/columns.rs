@@ -26,6 +26,7 @@ pub(super) fn status(found: &rusqlite::Row<'_>) -> Result<(i64, Row)> {
         lapses: found.get(6)?,
         reason: found.get(7)?,
         payload: Payload::default(),
+        damage: None,
     };
     Ok((found.get(0)?, row))
 }

@@ -25,14 +25,14 @@ const TAGS: [(&str, u16); 16] = [
     ("ha", 15876),
 ];
 
-pub(super) struct Keys {
+pub(super) struct KeyNames {
     prefix: String,
     pub(super) slot: u16,
     /// How many partitions the store has.
     pub(super) partitions: usize,
 }
 
-impl Keys {
+impl KeyNames {
     /// A single primary gets one partition, which makes for the largest batches.
     pub(super) fn for_partitions(namespace: &str, is_cluster: bool) -> impl Iterator<Item = Self> {
         let partitions = if is_cluster { TAGS.len() } else { 1 };
@@ -58,7 +58,7 @@ impl Keys {
         [self.meta(), self.wake(), format!("{}:absent", self.prefix)]
     }
 
-    /// One endpoint's keys, in the order that `prelude.lua` expects.
+    /// One endpoint's keys, in the order that `rows.lua` expects.
     pub(super) fn of(&self, endpoint: &str) -> [String; 7] {
         let endpoint = utf8_percent_encode(endpoint, ESCAPED).to_string();
         ["waiting", "running", "dead", "ages", "statuses", "payloads", "marks"]

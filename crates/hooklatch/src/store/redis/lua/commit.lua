@@ -1,0 +1,197 @@
+-- One batch. `commit` in requests.rs writes its arguments.
+
+local is_from_a_service = next_argument() == '1'
+local lease, lease_time = next_argument(), next_number()
+local leased_until = text(now + lease_time)
+
+local LEASED, QUEUED, DUPLICATE, FULL = 'l', 'w', 'd', 'f'
+
+local function is_open(claim)
+  return claim.events > 0 and claim.bytes > 0
+end
+
+-- `stored_bytes` includes the head's length, which is no part of the payload.
+local function spend(claim, stored_bytes)
+  claim.events = claim.events - 1
+  claim.bytes = claim.bytes - (stored_bytes - 4)
+end
+
+-- Leases the rows of `keys`, which are in `state`, for as long as the claim is open.
+local function claim_rows(endpoint, claim, state, keys, reply)
+  local stored = call_all('HMGET', endpoint.statuses, keys)
+  local taken, statuses, leases = {}, {}, {}
+  for n, key in ipairs(keys) do
+    if not is_open(claim) then
+      break
+    end
+    taken[n] = key
+    -- Any other member is junk, under which no event can be.
+    if #key == KEY_BYTES then
+      local old, is_damaged = checked_status(stored[n], state)
+      local _, _, attempts, lapses, accepted = struct.unpack(STATUS, old)
+      lapses = state == RUNNING and lapses + 1 or lapses
+      local status = struct.pack(STATUS, RUNNING, lease, attempts + 1, lapses, accepted) .. old:sub(STATUS_BYTES + 1)
+      local payload, body = read_payload(endpoint, key)
+      reply_with_row(reply, key, now + lease_time, status, is_damaged, payload, body)
+      push_pair(statuses, key, status)
+      push_pair(leases, leased_until, key)
+      spend(claim, #payload + #body)
+    end
+  end
+  call_all('ZREM', endpoint.by_due[state], taken)
+  call_all('ZREM', endpoint.ages, taken)
+  call_all('ZADD', endpoint.by_due[RUNNING], leases)
+  call_all('HSET', endpoint.statuses, statuses)
+end
+
+-- Returns a letter for what became of each entry, and whether any was new.
+local function accept(endpoint, entries, blob, claim, space)
+  local keys, short_keys = {}, {}
+  for n = 1, #entries / ENTRY_BYTES do
+    local at = (n - 1) * ENTRY_BYTES
+    keys[n] = entries:sub(at + 1, at + KEY_BYTES)
+    -- Redis fits 14 bytes in 16, where all of the key would take 32. Among a billion remembered
+    -- keys, the chance that any two collide is 1 in 10^16.
+    short_keys[n] = entries:sub(at + 1, at + 14)
+  end
+  local expiries = call_all('ZMSCORE', endpoint.marks, short_keys)
+  local statuses = call_all('HMGET', endpoint.statuses, keys)
+
+  local admissions, admitted, remembered = {}, {}, {}
+  local leased, queued = {}, {}
+  local leased_bytes, shortest_retention = 0, math.huge
+  local last_retention, expiry
+  for n, key in ipairs(keys) do
+    if admitted[key] or statuses[n] or (expiries[n] and tonumber(expiries[n]) > now) then
+      admissions[n] = DUPLICATE
+    elseif #leased + #queued >= space then
+      admissions[n] = FULL
+    else
+      local entry = entries:sub((n - 1) * ENTRY_BYTES + 1, n * ENTRY_BYTES)
+      local _, offset, head_bytes, body_bytes, retention = struct.unpack(ENTRY, entry)
+      if retention ~= last_retention then
+        last_retention = retention
+        expiry = text(now + retention)
+        shortest_retention = math.min(shortest_retention, retention)
+      end
+      admitted[key] = true
+      push_pair(remembered, expiry, short_keys[n])
+      if is_open(claim) then
+        spend(claim, head_bytes + body_bytes)
+        admissions[n] = LEASED
+        leased[#leased + 1] = entry
+        leased_bytes = offset + head_bytes + body_bytes
+      else
+        admissions[n] = QUEUED
+        queued[#queued + 1] = entry
+      end
+    end
+  end
+
+  call_all('ZADD', endpoint.marks, remembered)
+  if #queued > 0 then
+    insert_rows(endpoint, table.concat(queued), blob, struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now), now_text)
+  end
+  if #leased > 0 then
+    local leased_blob = leased_bytes < #blob and blob:sub(1, leased_bytes) or blob
+    insert_pack(endpoint, lease, table.concat(leased), leased_blob, leased_until)
+    -- Only a remembered key or a row shows that an event is known, so a pack must not outlast its keys.
+    if shortest_retention <= lease_time then
+      unpack_token(endpoint, lease)
+    end
+  end
+  return table.concat(admissions), #remembered > 0
+end
+
+-- Forgets expired keys, a bounded number at a time and always more than were just added.
+local function sweep(endpoint, added)
+  local expired = call('ZCOUNT', endpoint.marks, '-inf', now_text)
+  if expired > 0 then
+    call('ZREMRANGEBYRANK', endpoint.marks, '0', text(math.min(expired, 1000 + added) - 1))
+  end
+end
+
+-- One endpoint's work. Returns its receipt, and whether it wrote what an ack or a run depends on.
+local function apply_work(endpoint)
+  local releases = next_argument()
+  for at = 1, #releases, TOKEN_BYTES do
+    release(endpoint, releases:sub(at, at + TOKEN_BYTES - 1))
+  end
+  local verdicts, finished = apply_updates(endpoint, next_argument(), leased_until)
+
+  local claim = { events = next_number(), bytes = next_number() }
+  local skips_lapsed = next_argument() == '1'
+  local backlog_limit, entries, blob = next_number(), next_argument(), next_argument()
+  local waiting, running = count(endpoint, WAITING), count(endpoint, RUNNING)
+  local claimed = {}
+  if running == 0 then
+    -- A damaged pack leaves this count wrong, until now.
+    endpoint.packed = 0
+  else
+    local lapsed = unpack_due(endpoint, now_text)
+    if #lapsed > 0 and is_open(claim) and not skips_lapsed then
+      claim_rows(endpoint, claim, RUNNING, lapsed, claimed)
+    end
+  end
+  if waiting > 0 and is_open(claim) then
+    local due = call('ZRANGE', endpoint.by_due[WAITING], '-inf', now_text, 'BYSCORE', 'LIMIT', '0', text(claim.events))
+    claim_rows(endpoint, claim, WAITING, due, claimed)
+  end
+
+  local admissions, has_new = '', false
+  if entries ~= '' then
+    admissions, has_new = accept(endpoint, entries, blob, claim, backlog_limit - waiting - running)
+  end
+  -- This field also lists the endpoint.
+  if finished > 0 or has_new then
+    call('HINCRBY', META, 'done:' .. endpoint.name, text(finished))
+  end
+  sweep(endpoint, #admissions)
+  close_endpoint(endpoint)
+
+  local next_due = (waiting > 0 or has_waiting) and first_score(endpoint.by_due[WAITING]) or -1
+  -- A duplicate counts as a write, so that the WAIT which follows covers its first copy.
+  local has_written = releases ~= '' or verdicts ~= '' or #claimed > 0 or admissions ~= ''
+  return { verdicts, admissions, claimed, next_due }, has_written
+end
+
+-- Redis does not roll a script back, so a probe looks for commands that the ACL denies.
+local function denied_command()
+  local needed = {
+    { 'HDEL', META, 'x' }, { 'HGET', META, 'x' }, { 'HINCRBY', META, 'x', '1' }, { 'HSET', META, 'x', 'x' },
+    { 'XADD', WAKE, '*', 'x', 'x' }, { 'ZADD', META, '0', 'x' }, { 'ZCARD', META },
+    { 'ZCOUNT', META, '0', '0' }, { 'ZMSCORE', META, 'x' }, { 'ZRANGE', META, '0', '0' }, { 'ZREM', META, 'x' },
+    { 'ZREMRANGEBYRANK', META, '0', '0' }, { 'ZSCORE', META, 'x' },
+  }
+  for _, command in ipairs(needed) do
+    if not redis.acl_check_cmd(unpack(command)) then
+      return command[1]
+    end
+  end
+end
+
+local is_probe = ENDPOINTS == 0
+local denied = is_probe and denied_command()
+if denied then
+  return redis.error_reply('NOPERM this user may not run ' .. denied)
+end
+
+local format = stored_format or FORMAT
+if format ~= FORMAT and is_from_a_service then
+  format, upgraded_at = FORMAT, now_text
+  call('HSET', META, 'format', format, 'upgraded_at', upgraded_at)
+end
+
+local receipts, must_write = {}, is_probe or must_save_clock
+for number = 1, ENDPOINTS do
+  local receipt, has_written = apply_work(open_endpoint(number, next_argument()))
+  receipts[number] = receipt
+  must_write = must_write or has_written
+end
+if must_write then
+  call('HSET', META, 'format', format, 'partitions', PARTITIONS, 'clock', now_text, 'clock_offset', text(now - system_time))
+end
+if has_waiting then
+  call('XADD', WAKE, 'MAXLEN', '1', '*', 'waiting', '')
+end
+return { now, receipts }

@@ -1,0 +1,62 @@
+-- What every script starts with: its arguments, the format and the clock.
+--
+-- KEYS: meta, wake, absent, and then seven for each endpoint.
+-- ARGV: this release's format, the number of partitions, and then the script's own.
+
+local call = redis.call
+local META, WAKE = KEYS[1], KEYS[2]
+local FORMAT, PARTITIONS = ARGV[1], ARGV[2]
+local ENDPOINTS = (#KEYS - 3) / 7
+
+local last_argument = 2
+local function next_argument()
+  last_argument = last_argument + 1
+  return ARGV[last_argument]
+end
+
+local function next_number()
+  return tonumber(next_argument())
+end
+
+-- Redis would format a number again for each member that it is passed with.
+local function text(number)
+  return string.format('%d', number)
+end
+
+-- Calls `command` with all of `list`, in pieces that fit Lua's stack. Returns the replies of reads.
+-- A call costs more than the work on one member, so the scripts gather members first.
+local function call_all(command, key, list)
+  if #list <= 2000 then
+    return #list > 0 and call(command, key, unpack(list))
+  end
+  local replies = {}
+  for from = 1, #list, 2000 do
+    local reply = call(command, key, unpack(list, from, math.min(from + 1999, #list)))
+    for at = 1, type(reply) == 'table' and #reply or 0 do
+      replies[#replies + 1] = reply[at]
+    end
+  end
+  return replies
+end
+
+local function push_pair(list, first, second)
+  local length = #list
+  list[length + 1] = first
+  list[length + 2] = second
+end
+
+local stored_format, stored_partitions, last_time, stored_offset, upgraded_at =
+  unpack(call('HMGET', META, 'format', 'partitions', 'clock', 'clock_offset', 'upgraded_at'))
+if stored_format and tonumber(stored_format) > tonumber(FORMAT) then
+  return redis.error_reply('FORMAT ' .. stored_format)
+elseif stored_partitions and stored_partitions ~= PARTITIONS then
+  return redis.error_reply('LAYOUT this namespace was moved between a cluster and a single primary: use a new one')
+end
+
+-- If the server's time was set back, ours carries on from where it was.
+local time = call('TIME')
+local system_time = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = math.max(system_time + (tonumber(stored_offset) or 0), tonumber(last_time) or 0)
+local must_save_clock = now - system_time ~= (tonumber(stored_offset) or 0)
+local now_text = text(now)
+

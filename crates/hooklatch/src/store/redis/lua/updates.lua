@@ -1,0 +1,117 @@
+-- The parts of a batch that change stored events: releases and updates.
+
+-- An update is a key, the state and the lease that its fence asks for, and what to do. The values
+-- of each SET are arguments of their own.
+local UPDATE, UPDATE_BYTES = '>c16Bc8c1', 26
+local REMOVE, RENEW, SET = 'd', 'r', 's'
+local APPLIED, GONE, TAKEN = 'y', 'g', 't'
+
+local function release(endpoint, token)
+  unpack_token(endpoint, token)
+  local members = call('ZRANGE', endpoint.by_due[RUNNING], '0', '-1')
+  local statuses = call_all('HMGET', endpoint.statuses, members)
+  for n, key in ipairs(members) do
+    local status = #key == KEY_BYTES and checked_status(statuses[n], RUNNING)
+    if status and status:sub(2, 9) == token then
+      local _, _, attempts, lapses = struct.unpack(STATUS, status)
+      move_row(endpoint, key, status, WAITING, now, math.max(attempts - 1, 0), lapses, '')
+    end
+  end
+end
+
+local function read_set()
+  return {
+    state = next_number(),
+    delay = next_number(),
+    attempts = next_number(),
+    lapses = next_number(),
+    reason = next_argument(),
+    head = next_argument(),
+  }
+end
+
+local function set_row(endpoint, key, status, set)
+  move_row(endpoint, key, status, set.state, now + set.delay, set.attempts, set.lapses, set.reason)
+  if set.head ~= '' then
+    local payload = call('HGET', endpoint.payloads, key) or ''
+    call('HSET', endpoint.payloads, key, set.head .. payload:sub(head_end(payload) + 1))
+  end
+end
+
+-- The stored status of each of `keys`, which may still be in packs.
+local function find_statuses(endpoint, keys)
+  local statuses = call_all('HMGET', endpoint.statuses, keys)
+  for n = 1, #keys do
+    if not statuses[n] then
+      unpack_due(endpoint, '+inf')
+      return call_all('HMGET', endpoint.statuses, keys)
+    end
+  end
+  return statuses
+end
+
+-- Applies the updates that need a row. Returns how many events they finished.
+local function update_rows(endpoint, updates, keys, verdicts, leased_until)
+  local statuses = find_statuses(endpoint, keys)
+  local removed, renewed = { [RUNNING] = {}, [DEAD] = {} }, {}
+  for n, update in ipairs(updates) do
+    local key, status = keys[n], statuses[n]
+    -- A dead letter whose status is damaged can still be replayed or purged.
+    if update.state == DEAD and call('ZSCORE', endpoint.by_due[DEAD], key) then
+      status = checked_status(status, DEAD)
+    end
+    if not status then
+      verdicts[update.number] = GONE
+    elseif #status < STATUS_BYTES or status:byte() ~= update.state or status:sub(2, 9) ~= update.token then
+      verdicts[update.number] = TAKEN
+    elseif update.action == REMOVE then
+      table.insert(removed[update.state], key)
+    elseif update.action == RENEW then
+      push_pair(renewed, leased_until, key)
+    else
+      set_row(endpoint, key, status, update.set)
+    end
+  end
+  call_all('ZADD', endpoint.by_due[RUNNING], renewed)
+  delete_rows(endpoint, RUNNING, removed[RUNNING])
+  delete_rows(endpoint, DEAD, removed[DEAD])
+  return #removed[RUNNING]
+end
+
+-- Returns a letter for each update's verdict, and how many events were finished.
+local function apply_updates(endpoint, encoded, leased_until)
+  local verdicts, packs = {}, {}
+  local row_updates, row_keys = {}, {}
+  for number = 1, #encoded / UPDATE_BYTES do
+    local key, state, token, action = struct.unpack(UPDATE, encoded, (number - 1) * UPDATE_BYTES + 1)
+    if packs[token] == nil then
+      packs[token] = open_pack(endpoint, token)
+    end
+    local pack = state == RUNNING and packs[token]
+    verdicts[number] = APPLIED
+    if not (pack and action == REMOVE and finish_in_pack(pack, key)) then
+      if pack then
+        pack.needs_rows = true
+      end
+      local set = action == SET and read_set()
+      row_updates[#row_updates + 1] = { number = number, state = state, token = token, action = action, set = set }
+      row_keys[#row_keys + 1] = key
+    end
+  end
+
+  local finished = 0
+  for token, pack in pairs(packs) do
+    if pack then
+      close_pack(endpoint, token, pack)
+      finished = finished + pack.finished_count
+      if pack.needs_rows then
+        unpack_token(endpoint, token)
+      end
+    end
+  end
+  if #row_keys > 0 then
+    finished = finished + update_rows(endpoint, row_updates, row_keys, verdicts, leased_until)
+  end
+  return table.concat(verdicts), finished
+end
+

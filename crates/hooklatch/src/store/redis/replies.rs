@@ -1,0 +1,102 @@
+//! What the Lua scripts answer.
+
+use bytes::{Buf, Bytes};
+use hooklatch_providers::Key;
+use redis::{Value, from_redis_value};
+
+use super::error::Error;
+use crate::store::clock::between;
+use crate::store::{Admission, Batch, Payload, Receipt, Row, State, Stats, Verdict, Work};
+
+pub(super) fn read_receipts(batch: &Batch, reply: Value) -> Result<Vec<Receipt>, Error> {
+    let (now, replies): (i64, Vec<Value>) = from_redis_value(reply)?;
+    batch.work.iter().zip(replies).map(|(work, reply)| receipt(batch, work, reply, now)).collect()
+}
+
+fn receipt(batch: &Batch, work: &Work, reply: Value, now: i64) -> Result<Receipt, Error> {
+    let (verdicts, admissions, claimed, next_due): (String, String, Value, i64) =
+        from_redis_value(reply)?;
+    let mut claimed = read_rows(claimed)?;
+    // An event that was leased as it was accepted is not sent back.
+    for (event, _) in work.accepts.iter().zip(admissions.bytes()).filter(|(_, code)| *code == b'l')
+    {
+        let mut row = Row::new(event.key, event.payload.clone(), now);
+        row.claim(batch, now);
+        claimed.push(row);
+    }
+    let verdict = |code| match code {
+        b'y' => Verdict::Applied,
+        b't' => Verdict::Taken,
+        _ => Verdict::Gone,
+    };
+    let admission = |code| match code {
+        b'l' | b'w' => Admission::New,
+        b'd' => Admission::Duplicate,
+        _ => Admission::Full,
+    };
+    Ok(Receipt {
+        verdicts: verdicts.bytes().map(verdict).collect(),
+        admissions: admissions.bytes().map(admission).collect(),
+        claimed,
+        next_due: (next_due >= 0).then(|| between(now, next_due)),
+    })
+}
+
+pub(super) fn read_stats(reply: Value) -> Result<Vec<Stats>, Error> {
+    let stats = from_redis_value::<Vec<Value>>(reply)?.into_iter().map(|reply| {
+        let (endpoint, waiting, running, dead, done, age): (String, u64, u64, u64, u64, i64) =
+            from_redis_value(reply)?;
+        let oldest_waiting = (waiting > 0).then(|| between(0, age));
+        Ok(Stats { endpoint, waiting, running, dead, done, oldest_waiting })
+    });
+    stats.collect()
+}
+
+/// Rows come flat: key, due, status, whether that was damaged, payload, and a body that is kept apart.
+pub(super) fn read_rows(reply: Value) -> Result<Vec<Row>, Error> {
+    let mut values = reply.into_sequence().map_err(|_| Error::Reply)?.into_iter();
+    let mut rows = Vec::new();
+    while values.len() > 0 {
+        let row = row(std::array::from_fn(|_| values.next().unwrap_or(Value::Nil)));
+        rows.push(row.ok_or(Error::Reply)?);
+    }
+    Ok(rows)
+}
+
+fn row(values: [Value; 6]) -> Option<Row> {
+    use Value::{BulkString, Int};
+    let [
+        BulkString(key),
+        Int(due),
+        BulkString(status),
+        Int(is_damaged),
+        BulkString(payload),
+        BulkString(body),
+    ] = values
+    else {
+        return None;
+    };
+    let mut status = &status[..];
+    let state = State::from_code(status.try_get_u8().ok()?)?;
+    let lease = status.try_get_u64().ok()?;
+    let (attempts, lapses) = (status.try_get_u32().ok()?, status.try_get_u32().ok()?);
+    let _accepted = status.try_get_f64().ok()?;
+    Some(Row {
+        key: Key(key.try_into().ok()?),
+        state,
+        due,
+        lease,
+        attempts,
+        lapses,
+        reason: (!status.is_empty()).then(|| String::from_utf8_lossy(status).into_owned()),
+        payload: split(payload.into(), body),
+        damage: (is_damaged == 1).then(|| "its status in Redis is missing or malformed".into()),
+    })
+}
+
+/// A damaged payload reads as having no head, and keeps its bytes as the body.
+fn split(mut payload: Bytes, body: Vec<u8>) -> Payload {
+    let head_length = payload.try_get_u32().ok().map(|length| length as usize);
+    let head = payload.split_to(head_length.filter(|length| *length <= payload.len()).unwrap_or(0));
+    Payload { head, body: if body.is_empty() { payload } else { body.into() } }
+}

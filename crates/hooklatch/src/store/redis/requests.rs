@@ -1,0 +1,177 @@
+//! Calls of the Lua scripts. A sender's bytes are only ever arguments.
+
+use std::sync::LazyLock;
+
+use bytes::BufMut;
+use hooklatch_providers::Key;
+use redis::{Cmd, Pipeline, RedisWrite, Script};
+
+use super::key_names::KeyNames;
+use crate::store::clock::millis;
+use crate::store::error::FORMAT;
+use crate::store::{Batch, Change, Fence, NewEvent, Position, State, Update, Work};
+
+macro_rules! script {
+    ($flags:literal, $($file:literal),+) => {
+        concat!(
+            "#!lua", $flags, "\n",
+            include_str!("lua/prelude.lua"),
+            include_str!("lua/rows.lua"),
+            include_str!("lua/packs.lua"),
+            $(include_str!($file)),+
+        )
+    };
+}
+
+/// Indexed by [`Memory`]. Redis refuses the first, before it starts, when memory is full.
+const COMMITS: [&str; 2] = [
+    script!("", "lua/updates.lua", "lua/commit.lua"),
+    script!(" flags=allow-oom", "lua/updates.lua", "lua/commit.lua"),
+];
+static COMMIT_HASHES: LazyLock<[String; 2]> =
+    LazyLock::new(|| COMMITS.map(|code| Script::new(code).get_hash().into()));
+const READ: &str = script!(" flags=no-writes", "lua/read.lua");
+const READ_AND_UNPACK: &str = script!(" flags=allow-oom", "lua/read.lua");
+
+/// The sizes of `UPDATE` and `ENTRY` in the scripts.
+const UPDATE_BYTES: usize = 26;
+const ENTRY_BYTES: usize = 36;
+/// A stored payload starts with its head's length.
+const LENGTH_BYTES: usize = 4;
+
+/// What a commit assumes of the server's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Memory {
+    /// The commit fails if it is full.
+    Free = 0,
+    /// The commit works on a full server, and stores no new event.
+    Full = 1,
+}
+
+pub(super) fn load() -> Pipeline {
+    let mut pipeline = redis::pipe();
+    for code in COMMITS {
+        pipeline.cmd("SCRIPT").arg("LOAD").arg(code);
+    }
+    pipeline
+}
+
+/// A batch with no work is a probe.
+pub(super) fn commit(keys: &KeyNames, batch: &Batch, memory: Memory) -> Cmd {
+    let size = |work: &Work| 1024 + work.updates.len() * UPDATE_BYTES + accepts_size(&work.accepts);
+    let call = Cmd::with_capacity(16 + 16 * batch.work.len(), batch.work.iter().map(size).sum());
+    let endpoints = batch.work.iter().map(|work| &*work.endpoint);
+    let mut call = start(call, ["EVALSHA", &COMMIT_HASHES[memory as usize]], keys, endpoints);
+    call.arg(batch.is_from_a_service())
+        .arg(&batch.lease.to_be_bytes())
+        .arg(millis(batch.lease_time));
+    for Work { endpoint, releases, updates, backlog_limit, accepts, claim } in &batch.work {
+        let releases: Vec<u8> = releases.iter().flat_map(|token| token.to_be_bytes()).collect();
+        call.arg(&**endpoint).arg(releases);
+        put_updates(&mut call, updates);
+        call.arg(claim.events.min(u32::MAX as usize)).arg(claim.bytes).arg(claim.skips_lapsed);
+        call.arg(if memory == Memory::Full { 0 } else { *backlog_limit });
+        put_accepts(&mut call, accepts, memory);
+    }
+    call
+}
+
+fn put_updates(call: &mut Cmd, updates: &[Update]) {
+    let mut encoded = call.bufmut_for_next_arg(updates.len() * UPDATE_BYTES);
+    for Update { key, fence, change } in updates {
+        let (state, token) = match fence {
+            Fence::Leased(token) => (State::Running, *token),
+            Fence::Dead => (State::Dead, 0),
+        };
+        encoded.put_slice(&key.0);
+        encoded.put_u8(state as u8);
+        encoded.put_u64(token);
+        encoded.put_u8(match change {
+            Change::Remove => b'd',
+            Change::Renew => b'r',
+            Change::Set { .. } => b's',
+        });
+    }
+    drop(encoded);
+    for update in updates {
+        if let Change::Set { state, delay, attempts, lapses, reason, head } = &update.change {
+            let head =
+                head.as_ref().map(|head| [&(head.len() as u32).to_be_bytes(), &head[..]].concat());
+            call.arg(*state as u8).arg(millis(*delay)).arg(attempts).arg(lapses);
+            call.arg(reason.as_deref().unwrap_or_default()).arg(head.unwrap_or_default());
+        }
+    }
+}
+
+/// The entries, and then the blob of payloads that they point into.
+fn put_accepts(call: &mut Cmd, accepts: &[NewEvent], memory: Memory) {
+    let mut entries = call.bufmut_for_next_arg(accepts.len() * ENTRY_BYTES);
+    let mut offset = 0;
+    for NewEvent { key, retention, payload, .. } in accepts {
+        entries.put_slice(&key.0);
+        entries.put_u32(offset as u32);
+        entries.put_u32((LENGTH_BYTES + payload.head.len()) as u32);
+        entries.put_u32(payload.body.len() as u32);
+        entries.put_f64(millis(*retention) as f64);
+        offset += LENGTH_BYTES + payload.size();
+    }
+    drop(entries);
+    let stored = if memory == Memory::Full { &[] } else { accepts };
+    let mut blob = call.bufmut_for_next_arg(offset);
+    for NewEvent { payload, .. } in stored {
+        blob.put_u32(payload.head.len() as u32);
+        blob.put_slice(&payload.head);
+        blob.put_slice(&payload.body);
+    }
+}
+
+fn accepts_size(accepts: &[NewEvent]) -> usize {
+    accepts.iter().map(|event| ENTRY_BYTES + LENGTH_BYTES + event.payload.size()).sum()
+}
+
+/// `meta_fields` are the fields of the meta hash, which has `done:NAME` for each endpoint.
+pub(super) fn stats(keys: &KeyNames, meta_fields: &[String]) -> Cmd {
+    let endpoints: Vec<&str> =
+        meta_fields.iter().filter_map(|field| field.strip_prefix("done:")).collect();
+    let mut call = start(Cmd::new(), ["EVAL", READ], keys, endpoints.iter().copied());
+    call.arg("stats").arg(endpoints);
+    call
+}
+
+pub(super) fn list(
+    keys: &KeyNames,
+    endpoint: &str,
+    state: State,
+    after: Option<Position>,
+    limit: usize,
+) -> Cmd {
+    let (due, key) = after.unwrap_or((-1, Key([0; 16])));
+    let script = if state == State::Running { READ_AND_UNPACK } else { READ };
+    let mut call = start(Cmd::new(), ["EVAL", script], keys, [endpoint].into_iter());
+    call.arg("list")
+        .arg(endpoint)
+        .arg(state as u8)
+        .arg(due)
+        .arg(&key.0)
+        .arg(limit.min(u32::MAX as usize));
+    call
+}
+
+pub(super) fn get(keys: &KeyNames, endpoint: &str, key: Key) -> Cmd {
+    let mut call = start(Cmd::new(), ["EVAL", READ_AND_UNPACK], keys, [endpoint].into_iter());
+    call.arg("get").arg(endpoint).arg(&key.0);
+    call
+}
+
+/// A call with its keys and the arguments of `prelude.lua`.
+fn start<'a>(
+    mut call: Cmd,
+    script: [&str; 2],
+    keys: &KeyNames,
+    endpoints: impl ExactSizeIterator<Item = &'a str>,
+) -> Cmd {
+    call.arg(&script).arg(3 + 7 * endpoints.len()).arg(&keys.common());
+    endpoints.for_each(|endpoint| _ = call.arg(&keys.of(endpoint)));
+    call.arg(FORMAT).arg(keys.partitions);
+    call
+}
