@@ -36,7 +36,7 @@ pub fn check(head: &[u8]) {
         assert_eq!(format!("{:?}", before.event), format!("{:?}", after.event));
         assert_eq!(
             after.uri == "/moved",
-            before.reason.unwrap() != "the stored request is damaged"
+            after.reason.unwrap() != "the stored request is damaged: its head cannot be read"
         );
         assert!(
             after

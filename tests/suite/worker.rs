@@ -147,7 +147,7 @@ async fn a_damaged_request_is_a_dead_letter_that_keeps_its_body() {
     let record = rig.inbox.show(key).await.unwrap().unwrap();
     assert_eq!(
         (record.reason.unwrap(), record.body),
-        ("the stored request is damaged".into(), "money".into())
+        ("the stored request is damaged: its head cannot be read".into(), "money".into())
     );
 }
 

@@ -33,29 +33,37 @@
 //! | Write a store | [`store`] |
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod admin;
-mod endpoint;
+mod call;
+mod commit;
 mod event;
+mod filter;
+mod gauges;
 mod inbox;
 mod layer;
 mod meters;
 mod monitor;
+mod pattern;
+mod record;
 pub mod store;
+mod throttle;
 mod worker;
 
 pub use hooklatch_providers::{
     ConfigError, Delivery, Field, Identity, Key, ParseKeyError, Provider, Refusal, Scheme, Verifier,
 };
 
-pub use admin::{Cursor, Filter, Page, ParseCursorError, Record};
 pub use event::Event;
+pub use filter::{Cursor, Filter, Page, ParseCursorError};
 pub use inbox::{Inbox, NotReady};
 pub use layer::{
     InboxLayer, InboxService, IntoSecrets, Rejection, RequestHead, Secrets, Tenant, VerifyLayer,
     VerifyService,
 };
 pub use monitor::Health;
+pub use record::Record;
 #[cfg(feature = "memory")]
 pub use store::memory::MemoryStore;
 #[cfg(feature = "redis")]
@@ -64,5 +72,3 @@ pub use store::redis::RedisStore;
 pub use store::sqlite::SqliteStore;
 pub use store::{State, Stats, StoreError};
 pub use worker::{Routes, ShutdownError, Worker, WorkerHandle};
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;

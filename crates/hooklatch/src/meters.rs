@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use metrics::{Key, Label, Level, Metadata, with_recorder};
 
-use crate::Stats;
-
 /// Not `endpoint`, which Prometheus Operator sets to the name of the scraped port.
 const LABEL: &str = "webhook_endpoint";
 static METADATA: Metadata<'static> = Metadata::new("hooklatch", Level::INFO, Some(module_path!()));
@@ -64,13 +62,13 @@ impl Meters {
     }
 }
 
-/// Sets the gauges that mirror the store.
-pub(crate) fn publish(stats: &Stats) {
-    let endpoint = Arc::from(stats.endpoint.as_str());
+/// Sets the gauges that mirror the store. They also exist for endpoints that this process lacks.
+pub(crate) fn publish_backlog(endpoint: &str, backlog: u64, dead: u64, oldest_waiting: Duration) {
+    let endpoint = Arc::from(endpoint);
     let set = |name, value| Series::new(name, &endpoint, []).set(value);
-    set("hooklatch_backlog", stats.backlog() as f64);
-    set("hooklatch_stored_dead_letters", stats.dead as f64);
-    set("hooklatch_oldest_waiting_seconds", stats.oldest_waiting.unwrap_or_default().as_secs_f64());
+    set("hooklatch_backlog", backlog as f64);
+    set("hooklatch_stored_dead_letters", dead as f64);
+    set("hooklatch_oldest_waiting_seconds", oldest_waiting.as_secs_f64());
 }
 
 fn deliveries(endpoint: &Arc<str>, outcome: &'static str, reason: &'static str) -> Series {

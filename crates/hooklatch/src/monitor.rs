@@ -1,18 +1,12 @@
 //! How an endpoint answers its sender, and the warning before a sender switches an endpoint off.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
-use crate::event::log_event;
-use crate::layer::Outcome;
 use crate::meters::Meters;
-use crate::{Event, Rejection};
-
-/// How often one cause may be logged for one endpoint.
-const LOG_INTERVAL: Duration = Duration::from_secs(60);
+use crate::throttle::Throttle;
 
 /// How an endpoint has been answering its sender, as this process has seen it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,19 +24,29 @@ pub struct Health {
     pub last_success: Option<SystemTime>,
 }
 
+/// What is watched of one endpoint.
 pub(crate) struct Monitor {
-    endpoint: Arc<str>,
-    health: Mutex<Health>,
-    /// When each cause was last logged.
-    logged: Mutex<Vec<(&'static str, Instant)>>,
+    pub(crate) name: Arc<str>,
     pub(crate) meters: Meters,
+    pub(crate) throttle: Throttle,
+    health: Mutex<Health>,
+}
+
+/// A kind of answer that a sender counts against the endpoint.
+#[derive(Clone, Copy)]
+pub(crate) enum Streak {
+    /// A 503 that is our own fault.
+    Failures,
+    /// A 401, which anyone can cause.
+    Refusals,
 }
 
 impl Monitor {
-    pub(crate) fn new(endpoint: Arc<str>, failure_limit: Option<u32>) -> Self {
-        let health = Health { endpoint: endpoint.to_string(), failure_limit, ..Health::default() };
-        let meters = Meters::new(endpoint.clone());
-        Self { endpoint, health: Mutex::new(health), logged: Mutex::default(), meters }
+    pub(crate) fn new(name: &str, failure_limit: Option<u32>) -> Self {
+        let health =
+            Mutex::new(Health { endpoint: name.into(), failure_limit, ..Health::default() });
+        let name: Arc<str> = name.into();
+        Self { meters: Meters::new(name.clone()), name, throttle: Throttle::default(), health }
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -64,80 +68,46 @@ impl Monitor {
         }
     }
 
-    /// Records a request that got a 2xx, or was passed on as authentic.
-    pub(crate) fn answered(&self, outcome: Outcome, event: Option<&Event>, started: Instant) {
-        let meters = &self.meters;
-        meters.ack_time.record(started.elapsed());
-        match event {
-            Some(event) => log_event!(debug, event, outcome = outcome.code(), "answered"),
-            None => {
-                tracing::debug!(endpoint = &*self.endpoint, outcome = outcome.code(), "answered")
-            }
-        }
-        match outcome {
-            Outcome::Accepted => meters.accepted.add(1),
-            Outcome::Duplicate => meters.duplicate.add(1),
-            _ => meters.deliveries(outcome.code(), "").add(1),
-        }
-        // Anyone can send a handshake, so it says nothing about the sender.
-        if outcome != Outcome::Handshake {
-            let now = SystemTime::now();
-            let mut health = self.health.lock();
-            // The gauges count in whole seconds, so most acks change none of them.
-            let has_changed = (health.failures, health.refusals) != (0, 0)
-                || health.last_success.map(unix_seconds) != Some(unix_seconds(now));
-            (health.failures, health.refusals, health.last_success) = (0, 0, Some(now));
-            if has_changed {
-                self.publish(&health);
-            }
+    /// Records an authentic delivery that got a 2xx, which ends both streaks.
+    pub(crate) fn succeeded(&self) {
+        let now = SystemTime::now();
+        let mut health = self.health.lock();
+        // The gauges count in whole seconds, so most acks change none of them.
+        let has_changed = (health.failures, health.refusals) != (0, 0)
+            || health.last_success.map(unix_seconds) != Some(unix_seconds(now));
+        (health.failures, health.refusals, health.last_success) = (0, 0, Some(now));
+        if has_changed {
+            self.publish(&health);
         }
     }
 
-    /// Records a request that got no 2xx. It has an `event` if it proved authentic.
-    pub(crate) fn rejected(&self, rejection: Rejection, event: Option<&Event>, started: Instant) {
-        let (endpoint, meters, reason) = (&*self.endpoint, &self.meters, rejection.code());
-        meters.ack_time.record(started.elapsed());
-        let outcome = if rejection.status().is_server_error() { "unavailable" } else { "rejected" };
-        meters.deliveries(outcome, reason).add(1);
-        let status = rejection.status().as_u16();
-        match event {
-            // These take a valid signature, and each names an event that may never come again.
-            Some(event) => log_event!(warn, event, status, reason, "{rejection}"),
-            None if self.may_log(reason) => {
-                tracing::warn!(
-                    endpoint,
-                    status,
-                    reason,
-                    "{rejection} (logged at most once a minute)"
-                );
-            }
-            None => tracing::debug!(endpoint, status, reason, "{rejection}"),
-        }
-
-        let is_our_failure = event.is_some() || rejection == Rejection::LookupFailed;
+    /// Adds to a streak. It warns at half the sender's limit, and logs an error at the limit.
+    pub(crate) fn extend(&self, streak: Streak) {
         let mut health = self.health.lock();
-        let (run, what) = if is_our_failure {
-            (&mut health.failures, "deliveries in a row have failed")
-        } else if rejection.status() == http::StatusCode::UNAUTHORIZED {
-            (&mut health.refusals, "requests in a row were refused, perhaps the sender's")
-        } else {
-            return;
+        let (count, what) = match streak {
+            Streak::Failures => (&mut health.failures, "deliveries in a row have failed"),
+            Streak::Refusals => {
+                (&mut health.refusals, "requests in a row were refused, perhaps the sender's")
+            }
         };
-        *run = run.saturating_add(1);
-        let run = *run;
+        *count = count.saturating_add(1);
+        let run = *count;
         self.publish(&health);
         let Some(limit) = health.failure_limit else { return };
         drop(health);
-        if run >= limit
-            && self.may_log(if is_our_failure { "failures at limit" } else { "refusals at limit" })
-        {
+
+        let endpoint = &*self.name;
+        // Junk between real deliveries starts a streak of refusals again and again.
+        let may_warn =
+            || matches!(streak, Streak::Failures) || self.throttle.allows("half the limit");
+        if run >= limit && self.throttle.allows(what) {
             tracing::error!(
                 endpoint,
                 run,
                 limit,
                 "{run} {what}: check whether the sender has switched this endpoint off"
             );
-        } else if run == limit.div_ceil(2) && (is_our_failure || self.may_log(what)) {
+        } else if run == limit.div_ceil(2) && may_warn() {
             tracing::warn!(
                 endpoint,
                 run,
@@ -145,17 +115,6 @@ impl Monitor {
                 "{run} {what}: the sender switches this endpoint off at {limit}"
             );
         }
-    }
-
-    /// Whether `cause` has not been logged lately. It keeps a flood of junk out of the log.
-    pub(crate) fn may_log(&self, cause: &'static str) -> bool {
-        let mut logged = self.logged.lock();
-        logged.retain(|(_, at)| at.elapsed() < LOG_INTERVAL);
-        let is_new = logged.iter().all(|(known, _)| *known != cause);
-        if is_new {
-            logged.push((cause, Instant::now()));
-        }
-        is_new
     }
 }
 

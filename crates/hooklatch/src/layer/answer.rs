@@ -1,11 +1,12 @@
 //! Every answer that a sender can get.
 
 use bytes::Bytes;
+use hooklatch_providers::Refusal;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 
-use crate::Refusal;
+use crate::commit::Refused;
 
 /// Why a request got a 2xx, or was passed on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +52,9 @@ pub enum Rejection {
     #[error("the backlog is at its limit, or the store has no room")]
     StoreFull,
     /// 503: the worker was never started.
-    #[error("{}", crate::NotReady::NoWorker)]
+    #[error(
+        "the worker has not been started: call `worker.spawn(router)` or `worker.accept_only()`"
+    )]
     NoWorker,
     /// 503: the worker has been shut down.
     #[error("the worker has been shut down")]
@@ -111,6 +114,15 @@ impl Rejection {
         }
         response.extensions_mut().insert(self);
         response
+    }
+}
+
+impl From<Refused> for Rejection {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::NotStarted => Self::NoWorker,
+            Refused::ShuttingDown => Self::ShuttingDown,
+        }
     }
 }
 

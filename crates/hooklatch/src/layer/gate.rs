@@ -3,22 +3,23 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use hooklatch_providers::{Key, Provider, Verifier};
 use http::request::Parts;
-use http::{Method, Response};
+use http::{Method, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Full;
 use tokio::time::Instant;
 
-use super::secrets::{Resolver, Source};
-use super::uploads::Upload;
-use super::{Outcome, RequestHead, Uploads, route};
-use crate::endpoint::Endpoint;
-use crate::event::{HeadWriter, Tag};
-use crate::{Event, Key, Provider, Rejection, Secrets, Verifier};
+use super::answer::{Outcome, Rejection};
+use super::route;
+use super::secrets::{RequestHead, Resolver, Secrets, Source};
+use super::uploads::{Upload, Uploads};
+use crate::event::{Event, HeadWriter, Tag, log_event};
+use crate::monitor::{Monitor, Streak};
 
 /// One request on its way through a layer.
 pub(super) struct Gate<'a> {
-    endpoint: &'a Endpoint,
+    monitor: &'a Monitor,
     secrets: &'a Secrets,
     started: Instant,
     /// When to give up and answer 503, so that the answer still reaches the sender.
@@ -39,10 +40,10 @@ enum Stop {
 }
 
 impl<'a> Gate<'a> {
-    pub(super) fn new(endpoint: &'a Endpoint, secrets: &'a Secrets) -> Self {
+    pub(super) fn new(monitor: &'a Monitor, secrets: &'a Secrets) -> Self {
         let started = Instant::now();
         let allowed = secrets.provider().timeout().min(Duration::from_secs(3600)) * 4 / 5;
-        Self { endpoint, secrets, started, deadline: started + allowed }
+        Self { monitor, secrets, started, deadline: started + allowed }
     }
 
     /// The authentic event in a request, or else the answer to it.
@@ -62,19 +63,56 @@ impl<'a> Gate<'a> {
     }
 
     pub(super) fn event(&self, key: Key, head: HeadWriter) -> Event {
-        Event { endpoint: self.endpoint.name.clone(), key, attempt: 1, head: head.finish() }
+        Event { endpoint: self.monitor.name.clone(), key, attempt: 1, head: head.finish() }
     }
 
+    /// Records a request that gets a 2xx, or is passed on. All but a handshake have an `event`.
     pub(super) fn record(&self, outcome: Outcome, event: Option<&Event>) {
-        self.endpoint.monitor.answered(outcome, event, self.started);
+        let Monitor { name, meters, .. } = self.monitor;
+        meters.ack_time.record(self.started.elapsed());
+        match outcome {
+            Outcome::Accepted => meters.accepted.add(1),
+            Outcome::Duplicate => meters.duplicate.add(1),
+            _ => meters.deliveries(outcome.code(), "").add(1),
+        }
+        match event {
+            Some(event) => {
+                log_event!(debug, event, outcome = outcome.code(), "answered");
+                self.monitor.succeeded();
+            }
+            // Anyone can send a handshake, so it says nothing about the sender.
+            None => tracing::debug!(endpoint = &**name, outcome = outcome.code(), "answered"),
+        }
     }
 
+    /// Records and answers a request that gets no 2xx. It has an `event` if it proved authentic.
     pub(super) fn reject(
         &self,
         rejection: Rejection,
         event: Option<&Event>,
     ) -> Response<Full<Bytes>> {
-        self.endpoint.monitor.rejected(rejection, event, self.started);
+        let Monitor { name, meters, throttle, .. } = self.monitor;
+        let (endpoint, status, reason) = (&**name, rejection.status().as_u16(), rejection.code());
+        meters.ack_time.record(self.started.elapsed());
+        meters.deliveries(if status >= 500 { "unavailable" } else { "rejected" }, reason).add(1);
+        match event {
+            // These take a valid signature, and each names an event that may never come again.
+            Some(event) => log_event!(warn, event, status, reason, "{rejection}"),
+            None if throttle.allows(reason) => {
+                tracing::warn!(
+                    endpoint,
+                    status,
+                    reason,
+                    "{rejection} (logged at most once a minute)"
+                );
+            }
+            None => tracing::debug!(endpoint, status, reason, "{rejection}"),
+        }
+        if event.is_some() || rejection == Rejection::LookupFailed {
+            self.monitor.extend(Streak::Failures);
+        } else if rejection.status() == StatusCode::UNAUTHORIZED {
+            self.monitor.extend(Streak::Refusals);
+        }
         rejection.response()
     }
 
@@ -109,11 +147,8 @@ impl<'a> Gate<'a> {
         }
 
         let identity = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?.identity();
-        let key = identity.key(
-            &self.endpoint.name,
-            route::template(&parts.extensions),
-            tenant.as_deref(),
-        );
+        let key =
+            identity.key(&self.monitor.name, route::template(&parts.extensions), tenant.as_deref());
         let mut head = HeadWriter::new(verifier.provider().now());
         head.time(Tag::OccurredAt, identity.time());
         head.text(Tag::Id, identity.id());
@@ -138,9 +173,9 @@ impl<'a> Gate<'a> {
                 Ok(Some((tenant.id, verifier)))
             });
         let found = found.map_err(|error| {
-            if self.endpoint.monitor.may_log("lookup error") {
+            if self.monitor.throttle.allows("lookup error") {
                 // The error may quote the request, so it is escaped.
-                tracing::error!(endpoint = &*self.endpoint.name, error = ?error.to_string(), "secret lookup failed");
+                tracing::error!(endpoint = &*self.monitor.name, error = ?error.to_string(), "secret lookup failed");
             }
             Rejection::LookupFailed
         });

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -15,34 +15,49 @@ use http_body_util::Full;
 use tokio::time::timeout_at;
 use tower::{Layer, Service};
 
+use super::answer::{Outcome, Rejection};
 use super::gate::{Authentic, Gate};
-use super::{Outcome, headers, matches_pattern, route};
-use crate::endpoint::{Endpoint, Settings};
+use super::secrets::Secrets;
+use super::uploads::Uploads;
+use super::{headers, route};
+use crate::call::{BoxError, Call};
+use crate::commit::{Endpoint, Settings, Writer};
+use crate::event::Event;
+use crate::pattern;
 use crate::store::{Admission, NewEvent, Payload};
-use crate::worker::Call;
-use crate::{BoxError, Event, Inbox, Rejection, Secrets};
 
 /// Verifies, dedupes, stores and acks deliveries, and later runs the route that it wraps.
 ///
-/// Make one with [`Inbox::layer`]. The handler's result decides what becomes of the event:
+/// Make one with [`Inbox::layer`](crate::Inbox::layer). The handler's result decides what becomes of the event:
 ///
 /// | Result | Event |
 /// |---|---|
 /// | 2xx | done |
 /// | 5xx, 408, 429, an error, a panic, a timeout | retried; a dead letter after the last attempt |
 /// | any other status | a dead letter at once |
+///
+/// A change to a clone leaves the original as it is. The limits, from [`concurrency`](Self::concurrency)
+/// on, are the endpoint's: they take effect when the layer wraps a route, and then hold for all
+/// routes of that endpoint.
 #[derive(Clone)]
 #[must_use]
 pub struct InboxLayer(Arc<Config>);
 
 #[derive(Clone)]
 struct Config {
-    inbox: Inbox,
+    writer: Arc<Writer>,
+    uploads: Arc<Uploads>,
     endpoint: Arc<Endpoint>,
     secrets: Secrets,
     types: Option<Vec<String>>,
     kept_headers: Vec<String>,
+    /// Changes to the endpoint's settings, in order.
+    limits: Vec<Arc<Limit>>,
+    /// Some routers apply their layers again for each request.
+    applied: OnceLock<()>,
 }
+
+type Limit = dyn Fn(&mut Settings) + Send + Sync;
 
 /// The service that [`InboxLayer`] makes.
 #[derive(Clone, Debug)]
@@ -52,8 +67,23 @@ pub struct InboxService<S> {
 }
 
 impl InboxLayer {
-    pub(crate) fn new(inbox: Inbox, endpoint: Arc<Endpoint>, secrets: Secrets) -> Self {
-        Self(Arc::new(Config { inbox, endpoint, secrets, types: None, kept_headers: Vec::new() }))
+    pub(crate) fn new(
+        writer: Arc<Writer>,
+        uploads: Arc<Uploads>,
+        endpoint: Arc<Endpoint>,
+        secrets: Secrets,
+    ) -> Self {
+        let (types, kept_headers, limits, applied) = Default::default();
+        Self(Arc::new(Config {
+            writer,
+            uploads,
+            endpoint,
+            secrets,
+            types,
+            kept_headers,
+            limits,
+            applied,
+        }))
     }
 
     /// Stores only these event types, where `*` stands for any text. Others get a 200 and are
@@ -71,31 +101,35 @@ impl InboxLayer {
 
     /// How many handlers of this endpoint run at once in this process, at least 1. Default: 128.
     pub fn concurrency(self, handlers: usize) -> Self {
-        self.set(|settings| settings.concurrency = handlers.max(1))
+        self.set(move |settings| settings.concurrency = handlers.max(1))
     }
 
     /// How many events may be waiting or running before senders get a 503. Default: 2,000,000.
     pub fn backlog_limit(self, events: u64) -> Self {
-        self.set(|settings| settings.backlog_limit = events)
+        self.set(move |settings| settings.backlog_limit = events)
     }
 
     /// How long a handler may run before it is cancelled and retried. Default: 5 minutes.
     pub fn handler_timeout(self, timeout: Duration) -> Self {
-        self.set(|settings| settings.handler_timeout = timeout)
+        self.set(move |settings| settings.handler_timeout = timeout)
     }
 
     /// How often a handler is tried, at least once. Default: 36, which takes about a day.
     pub fn max_attempts(self, attempts: u32) -> Self {
-        self.set(|settings| settings.max_attempts = attempts.max(1))
+        self.set(move |settings| settings.max_attempts = attempts.max(1))
     }
 
     /// The wait between attempts doubles from `first` up to `longest`. Default: 1 s to 1 hour.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
-        self.set(|settings| (settings.first_backoff, settings.longest_backoff) = (first, longest))
+        self.set(move |settings| {
+            (settings.first_backoff, settings.longest_backoff) = (first, longest)
+        })
     }
 
-    fn set(self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(&mut self.0.endpoint.settings.lock());
+    fn set(mut self, change: impl Fn(&mut Settings) + Send + Sync + 'static) -> Self {
+        let config = Arc::make_mut(&mut self.0);
+        config.limits.push(Arc::new(change));
+        config.applied.take();
         self
     }
 }
@@ -104,6 +138,10 @@ impl<S> Layer<S> for InboxLayer {
     type Service = InboxService<S>;
 
     fn layer(&self, inner: S) -> InboxService<S> {
+        let Config { endpoint, limits, applied, .. } = &*self.0;
+        applied.get_or_init(|| {
+            endpoint.configure(|settings| limits.iter().for_each(|set| set(settings)))
+        });
         InboxService { layer: self.clone(), inner }
     }
 }
@@ -150,9 +188,9 @@ impl Config {
         mut parts: Parts,
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let gate = Gate::new(&self.endpoint, &self.secrets);
+        let gate = Gate::new(&self.endpoint.monitor, &self.secrets);
         let Authentic { key, mut head, body } =
-            match gate.pass(&self.inbox.0.uploads, &mut parts, body).await {
+            match gate.pass(&self.uploads, &mut parts, body).await {
                 Ok(authentic) => authentic,
                 Err(answer) => return Ok(*answer),
             };
@@ -176,14 +214,15 @@ impl Config {
 
     async fn store(&self, event: &Event, body: Bytes) -> Result<Outcome, Rejection> {
         if let (Some(patterns), Some(event_type)) = (&self.types, event.event_type())
-            && !patterns.iter().any(|pattern| matches_pattern(pattern, event_type))
+            && !patterns.iter().any(|pattern| pattern::matches(pattern, event_type))
         {
             return Ok(Outcome::Ignored);
         }
         let head = event.head.bytes();
         let retention = self.secrets.provider().retention();
         let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
-        match self.inbox.accept(&self.endpoint, event).await? {
+        let bytes = self.uploads.queue(event.payload.size())?;
+        match self.writer.accept(&self.endpoint, event, bytes).await? {
             Admission::New => Ok(Outcome::Accepted),
             Admission::Duplicate => Ok(Outcome::Duplicate),
             Admission::Full => Err(Rejection::StoreFull),
@@ -194,7 +233,7 @@ impl Config {
 impl fmt::Debug for InboxLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("InboxLayer")
-            .field("endpoint", &self.0.endpoint.name)
+            .field("endpoint", self.0.endpoint.name())
             .finish_non_exhaustive()
     }
 }

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt};
+use hooklatch_providers::{Provider, Verifier};
 use http::request::Parts;
 use http::{HeaderMap, Uri};
 
 use super::route;
-use crate::{BoxError, Provider, Verifier};
+use crate::call::BoxError;
 
 /// The secrets that a layer verifies with: a fixed [`Verifier`], or a lookup for each request.
 #[derive(Clone)]
@@ -19,9 +20,15 @@ pub struct Secrets(pub(super) Source);
     message = "a layer needs a provider with its secret, and `{Self}` is not one",
     note = "write `Provider::fanvue().secret(secret)?`, or use `Secrets::per_tenant`"
 )]
-pub trait IntoSecrets {
+pub trait IntoSecrets: sealed::Sealed {
     /// Converts it.
     fn into_secrets(self) -> Secrets;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for hooklatch_providers::Verifier {}
+    impl Sealed for super::Secrets {}
 }
 
 #[derive(Clone)]

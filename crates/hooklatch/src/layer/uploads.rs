@@ -5,23 +5,32 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use http_body::Body;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use crate::Rejection;
+use super::answer::Rejection;
 
 const TOTAL_BYTES: usize = 64 << 20;
 /// Blocks of one size are reused by the allocator. Buffers that double fragment it to four times the cap.
 const BLOCK_BYTES: usize = 16 << 10;
 
-#[derive(Default)]
-pub(crate) struct Uploads(Mutex<Ledger>);
+/// How many bytes of verified events may wait for the store. Beyond it, senders get a 503.
+const QUEUE_BYTES: usize = 96 << 20;
+
+pub(crate) struct Uploads(Mutex<Ledger>, Arc<Semaphore>);
+
+impl Default for Uploads {
+    fn default() -> Self {
+        Self(Mutex::default(), Arc::new(Semaphore::new(QUEUE_BYTES)))
+    }
+}
 
 #[derive(Default)]
 struct Ledger {
@@ -40,6 +49,12 @@ pub(super) struct Upload<'a> {
 }
 
 impl Uploads {
+    pub(super) fn queue(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Rejection> {
+        // The floor also bounds the number of events.
+        let bytes = bytes.clamp(1024, QUEUE_BYTES) as u32;
+        self.1.clone().try_acquire_many_owned(bytes).map_err(|_| Rejection::Overloaded)
+    }
+
     pub(super) fn start(&self, deadline: Instant) -> Upload<'_> {
         Upload { uploads: self, deadline, bytes: 0, entry: None }
     }

@@ -12,10 +12,12 @@ use http_body_util::{Either, Full};
 use tower::{Layer, Service, ServiceExt};
 use tracing::Instrument;
 
+use super::answer::Outcome;
 use super::gate::{Authentic, Gate};
-use super::{Outcome, Uploads, route};
-use crate::endpoint::Endpoint;
-use crate::{IntoSecrets, Secrets};
+use super::route;
+use super::secrets::{IntoSecrets, Secrets};
+use super::uploads::Uploads;
+use crate::monitor::Monitor;
 
 /// Verifies deliveries and passes them on, for handlers that must answer the sender themselves.
 ///
@@ -36,7 +38,7 @@ use crate::{IntoSecrets, Secrets};
 pub struct VerifyLayer(Arc<Config>);
 
 struct Config {
-    endpoint: Endpoint,
+    monitor: Monitor,
     secrets: Secrets,
     uploads: Uploads,
 }
@@ -53,8 +55,8 @@ impl VerifyLayer {
     /// or [`Secrets::per_tenant`].
     pub fn new(endpoint: &str, secrets: impl IntoSecrets) -> Self {
         let secrets = secrets.into_secrets();
-        let endpoint = Endpoint::new(endpoint, 0, secrets.provider().failure_limit());
-        Self(Arc::new(Config { endpoint, secrets, uploads: Uploads::default() }))
+        let monitor = Monitor::new(endpoint, secrets.provider().failure_limit());
+        Self(Arc::new(Config { monitor, secrets, uploads: Uploads::default() }))
     }
 }
 
@@ -85,7 +87,7 @@ where
         let (config, inner) = (self.layer.0.clone(), self.inner.clone());
         Box::pin(async move {
             let (mut parts, body) = request.into_parts();
-            let gate = Gate::new(&config.endpoint, &config.secrets);
+            let gate = Gate::new(&config.monitor, &config.secrets);
             let Authentic { key, head, body } =
                 match gate.pass(&config.uploads, &mut parts, body).await {
                     Ok(authentic) => authentic,
@@ -105,7 +107,7 @@ where
 impl fmt::Debug for VerifyLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("VerifyLayer")
-            .field("endpoint", &self.0.endpoint.name)
+            .field("endpoint", &self.0.monitor.name)
             .finish_non_exhaustive()
     }
 }

@@ -1,48 +1,51 @@
 //! Telling the user that an event has become a dead letter.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Context;
-use crate::endpoint::Endpoint;
-use crate::event::log_event;
-use crate::{Record, State};
+use futures_util::FutureExt;
+
+use super::context::Context;
+use crate::commit::{Slot, Writer};
+use crate::event::{Event, log_event};
+use crate::record::Record;
+use crate::store::{State, Verdict, in_time};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// It keeps its run's slot until it is dropped, which bounds the callbacks and the bodies that they hold.
-pub(super) struct DeadLetter {
-    pub(super) context: Arc<Context>,
-    pub(super) endpoint: Arc<Endpoint>,
-    pub(super) record: Record,
+/// `verdict` is what the store said of the change that made it one. The run's `slot` is kept until
+/// the callback ends, which bounds the callbacks and the bodies that they hold.
+pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, slot: Slot) {
+    let Context { writer, .. } = &*context;
+    let endpoint = writer.endpoint(record.event.endpoint(), None);
+    if verdict == Verdict::Applied {
+        endpoint.monitor.meters.dead_letters.add(1);
+    }
+    context.clone().spawn(async move {
+        let _slot = slot;
+        if verdict != Verdict::Applied {
+            // An earlier commit may have applied the change, and lost its answer.
+            if !is_dead(&context.writer, &record.event).await {
+                return;
+            }
+            endpoint.monitor.meters.dead_letters.add(1);
+        }
+        let Some(callback) = &context.on_dead_letter else { return };
+        let event = record.event.clone();
+        let called = async { tokio::time::timeout(CALLBACK_TIMEOUT, callback(record)).await };
+        let guarded = AssertUnwindSafe(context.ended.run_until_cancelled(called)).catch_unwind();
+        let fate = match guarded.await {
+            Ok(Some(Ok(()))) => return,
+            Ok(Some(Err(_))) => "took too long, and was cancelled",
+            Ok(None) => "was cancelled by the shutdown",
+            Err(_) => "panicked",
+        };
+        log_event!(warn, &event, "the dead letter callback {fate}");
+    });
 }
 
-impl DeadLetter {
-    /// `is_applied` is what the store said of the update that buried it.
-    pub(super) async fn announce(self: Box<Self>, is_applied: bool) {
-        let (worker, key) = (&self.context.worker, self.record.event.key());
-        // An earlier commit may have applied it, and lost its answer.
-        if !is_applied
-            && !matches!(worker.inbox.show(key).await, Ok(Some(Record { state: State::Dead, .. })))
-        {
-            return;
-        }
-        self.endpoint.monitor.meters.dead_letters.add(1);
-        if let Some(callback) = &worker.on_dead_letter
-            && tokio::time::timeout(CALLBACK_TIMEOUT, callback(self.record.clone())).await.is_err()
-        {
-            log_event!(
-                warn,
-                &self.record.event,
-                "the dead letter callback was cancelled after {CALLBACK_TIMEOUT:?}"
-            );
-        }
-    }
-}
-
-impl Drop for DeadLetter {
-    fn drop(&mut self) {
-        self.context.give_back(&self.endpoint, 1);
-        self.context.worker.inbox.0.progress.notify_waiters();
-    }
+async fn is_dead(writer: &Writer, event: &Event) -> bool {
+    let row = writer.store.get(writer.partition(event.key()), event.endpoint(), event.key());
+    matches!(in_time(row).await, Ok(Some(row)) if row.state == State::Dead)
 }

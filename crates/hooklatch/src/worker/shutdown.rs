@@ -1,24 +1,36 @@
 //! Stopping in stages: stop claiming, drain, cancel, flush.
+//!
+//! A task of the worker's own goes through the stages, so they end whatever becomes of the caller.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Phase;
-use crate::{Inbox, Stats};
+use crate::commit::{Phase, Writer};
+use crate::store::Stats;
 
 /// How long the last results may take to be written: one store call, and a little more.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A started [`Worker`](crate::Worker). Dropping this leaves it running.
-#[derive(Debug)]
 pub struct WorkerHandle {
-    pub(super) inbox: Inbox,
-    pub(super) drain_timeout: Duration,
-    pub(super) committers: Vec<JoinHandle<()>>,
-    pub(super) helpers: Vec<JoinHandle<()>>,
+    writer: Arc<Writer>,
+    /// Starts the shutdown.
+    begin: CancellationToken,
+    /// Starts it too, and cuts the drain short.
+    hurry: CancellationToken,
+    supervisor: JoinHandle<Result<(), ShutdownError>>,
+}
+
+/// All that a worker has running. Dropping it cancels them.
+pub(super) struct Tasks {
+    pub(super) committers: JoinSet<()>,
+    pub(super) helpers: JoinSet<()>,
+    pub(super) _callbacks: DropGuard,
 }
 
 /// What a shutdown could not finish.
@@ -34,54 +46,107 @@ pub enum ShutdownError {
 }
 
 impl WorkerHandle {
+    pub(super) fn new(writer: Arc<Writer>, drain_timeout: Duration, tasks: Tasks) -> Self {
+        let hurry = CancellationToken::new();
+        let begin = hurry.child_token();
+        let supervisor = tokio::spawn(supervise(
+            writer.clone(),
+            begin.clone(),
+            hurry.clone(),
+            drain_timeout,
+            tasks,
+        ));
+        Self { writer, begin, hurry, supervisor }
+    }
+
     /// Stops claiming, lets running handlers finish until the
     /// [drain timeout](crate::Worker::drain_timeout), and gives the rest back to the store without
     /// using up an attempt.
     ///
     /// Call it once the server has stopped: later deliveries get a 503. With a store that is not
     /// durable, it first works through the backlog.
-    pub async fn shutdown(mut self) -> Result<(), ShutdownError> {
-        let shared = &self.inbox.0;
-        tracing::info!("the worker is draining");
-        if timeout(self.drain_timeout, self.drain()).await.is_err() {
+    ///
+    /// Dropping the future, as a `select!` or a timeout does, ends the drain at once, and the rest
+    /// happens in the background. The drain of a store that is not durable goes on, since its
+    /// events would be lost.
+    pub fn shutdown(self) -> impl Future<Output = Result<(), ShutdownError>> {
+        let Self { writer, begin, hurry, supervisor } = self;
+        let hurry_on_drop = hurry.drop_guard();
+        async move {
+            let _hurry_on_drop = hurry_on_drop;
+            stop_taking_work(&writer);
+            begin.cancel();
+            supervisor.await.unwrap_or(Err(ShutdownError::NotFlushed))
+        }
+    }
+}
+
+async fn supervise(
+    writer: Arc<Writer>,
+    begin: CancellationToken,
+    hurry: CancellationToken,
+    drain_timeout: Duration,
+    mut tasks: Tasks,
+) -> Result<(), ShutdownError> {
+    begin.cancelled().await;
+    tracing::info!("the worker is draining");
+    let is_durable = writer.store.is_durable();
+    tokio::select! {
+        drained = timeout(drain_timeout, drain(&writer)) => if drained.is_err() {
             tracing::warn!("the drain timeout has passed: cancelling the handlers that still run");
-        }
-
-        *shared.phase.lock() = Phase::Stopping;
-        for queue in &shared.queues {
-            let mut mail = queue.mail.lock();
-            (mail.refuses_accepts, mail.is_closed) = (true, true);
-            queue.bell.notify_one();
-        }
-        let flushed = timeout(FLUSH_TIMEOUT, join_all(&mut self.committers)).await;
-        self.committers.iter().chain(&self.helpers).for_each(JoinHandle::abort);
-        // The helpers hold the store, which the caller may be about to reopen.
-        join_all(self.helpers).await;
-
-        if !shared.store.is_durable() {
-            let abandoned = self.inbox.stats().await.iter().flatten().map(Stats::backlog).sum();
-            if abandoned > 0 {
-                return Err(ShutdownError::Abandoned(abandoned));
-            }
-        }
-        let is_flushed = flushed.is_ok_and(|ends| ends.iter().all(Result::is_ok));
-        if is_flushed { Ok(()) } else { Err(ShutdownError::NotFlushed) }
+        },
+        () = hurry.cancelled(), if is_durable => {}
     }
 
-    async fn drain(&self) {
-        let shared = &self.inbox.0;
-        if !shared.store.is_durable() && shared.phase() == Phase::Working {
-            shared.queues.iter().for_each(|queue| queue.mail.lock().refuses_accepts = true);
-            // What this leaves undone is counted at the end.
-            let _ = self.inbox.idle().await;
-        }
-        *shared.phase.lock() = Phase::Stopping;
-        loop {
-            let progress = shared.progress.notified();
-            if shared.endpoints.read().iter().all(|endpoint| endpoint.slots.taken() == 0) {
-                return;
-            }
-            progress.await;
-        }
+    writer.enter(Phase::Closed);
+    let deadline = Instant::now() + FLUSH_TIMEOUT;
+    let is_flushed = timeout_at(deadline, all_end_well(&mut tasks.committers)).await == Ok(true);
+    // The last commit may have made dead letters, whose callbacks get the rest of the time.
+    let _ = timeout_at(deadline, writer.until_idle()).await;
+    // The tasks hold the store, which the caller may be about to reopen.
+    tasks.committers.shutdown().await;
+    tasks.helpers.shutdown().await;
+
+    let stats = if is_durable { Vec::new() } else { writer.stats().await.unwrap_or_default() };
+    let error = match stats.iter().map(Stats::backlog).sum() {
+        0 if is_flushed => return Ok(()),
+        0 => ShutdownError::NotFlushed,
+        abandoned => ShutdownError::Abandoned(abandoned),
+    };
+    if hurry.is_cancelled() {
+        tracing::error!("{error}");
+    }
+    Err(error)
+}
+
+fn stop_taking_work(writer: &Writer) {
+    let can_empty = matches!(writer.phase(), Phase::Working | Phase::Emptying);
+    writer.enter(if can_empty && !writer.store.is_durable() {
+        Phase::Emptying
+    } else {
+        Phase::Draining
+    });
+}
+
+async fn drain(writer: &Writer) {
+    stop_taking_work(writer);
+    if writer.phase() == Phase::Emptying {
+        // What this leaves undone is counted at the end.
+        let _ = writer.until_empty().await;
+    }
+    writer.until_idle().await;
+}
+
+async fn all_end_well(tasks: &mut JoinSet<()>) -> bool {
+    let mut is_well = true;
+    while let Some(end) = tasks.join_next().await {
+        is_well &= end.is_ok();
+    }
+    is_well
+}
+
+impl fmt::Debug for WorkerHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerHandle").field("phase", &self.writer.phase()).finish_non_exhaustive()
     }
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::queue::Queue;
+use super::slots::Slots;
 use crate::monitor::Monitor;
-use crate::worker::Slots;
 
 pub(crate) struct Endpoint {
-    pub(crate) name: Arc<str>,
-    /// Its place among the inbox's endpoints.
-    pub(crate) index: usize,
-    pub(crate) settings: Mutex<Settings>,
-    pub(crate) slots: Slots,
     pub(crate) monitor: Monitor,
+    /// Its place among the writer's endpoints.
+    pub(super) index: usize,
+    pub(super) slots: Arc<Slots>,
+    /// `None` until one of its layers wraps a service.
+    settings: Mutex<Option<Settings>>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,14 +29,21 @@ pub(crate) struct Settings {
 }
 
 impl Endpoint {
-    pub(crate) fn new(name: &str, index: usize, failure_limit: Option<u32>) -> Self {
-        let name: Arc<str> = name.into();
-        let monitor = Monitor::new(name.clone(), failure_limit);
-        Self { name, index, settings: Mutex::default(), slots: Slots::default(), monitor }
+    pub(super) fn new(monitor: Monitor, index: usize, queues: Arc<[Queue]>) -> Self {
+        Self { monitor, index, slots: Arc::new(Slots::new(queues)), settings: Mutex::default() }
     }
 
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.monitor.name
+    }
+
+    /// Some routers apply a layer only at the first request. Until then, one handler runs at a time.
     pub(crate) fn settings(&self) -> Settings {
-        *self.settings.lock()
+        self.settings.lock().unwrap_or(Settings { concurrency: 1, ..Settings::default() })
+    }
+
+    pub(crate) fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(self.settings.lock().get_or_insert_default());
     }
 }
 
@@ -49,14 +57,5 @@ impl Default for Settings {
             first_backoff: Duration::from_secs(1),
             longest_backoff: Duration::from_secs(60 * 60),
         }
-    }
-}
-
-impl Settings {
-    /// The wait after `attempt` has failed: doubling, and a quarter more or less at random.
-    pub(crate) fn backoff(&self, attempt: u32) -> Duration {
-        let doubled =
-            self.first_backoff.saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)));
-        (doubled.min(self.longest_backoff) / 1000).saturating_mul(fastrand::u32(750..=1250))
     }
 }

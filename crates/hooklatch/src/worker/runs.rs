@@ -1,0 +1,161 @@
+//! Starts a run for each claimed event, and turns its end into a change, a log line and metrics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::AbortHandle;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::outcome::{Outcome, Start, Tries};
+use super::{attempt, dead_letter, isolation};
+use crate::call::{Call, Failure};
+use crate::commit::{Conclusion, Endpoint, Lease, Runner, Slot, Stop};
+use crate::event::{Event, log_event};
+use crate::record::Record;
+use crate::store::{Row, State};
+
+pub(super) struct Runs(pub(super) Arc<Context>);
+
+pub(super) struct Run {
+    call: Call,
+    tries: Tries,
+    slot: Slot,
+    /// The handler's attempt, or else why there is none.
+    attempt: Result<Attempt, Box<Outcome>>,
+}
+
+/// Dropping it cancels the handler.
+struct Attempt {
+    started: Instant,
+    abort: AbortHandle,
+    stopped: Option<Stop>,
+    _isolation: Option<OwnedSemaphorePermit>,
+}
+
+impl Runner for Runs {
+    type Run = Run;
+
+    fn start(&self, endpoint: &Arc<Endpoint>, row: Row, slot: Slot) -> (Run, Duration) {
+        let (lease, settings) = (Lease::of(&row), endpoint.settings());
+        let mut tries = Tries { attempts: row.attempts, lapses: row.lapses };
+        let start = match &row.damage {
+            Some(how) => Start::Never(Failure::damaged(how)),
+            None => tries.start(&settings),
+        };
+        let turn = match start {
+            Start::Freely => Ok(None),
+            Start::Isolated => self.0.isolation.take_turn().map(Some).map_err(Outcome::GiveBack),
+            Start::Never(failure) => {
+                tries = tries.without_this_attempt();
+                Err(Outcome::Dead(failure))
+            }
+        };
+        let pause = if matches!(turn, Ok(Some(_))) { isolation::PAUSE } else { Duration::ZERO };
+
+        let event =
+            Event::stored(endpoint.name().clone(), row.key, tries.attempts, &row.payload.head);
+        let call = Call::new(endpoint.clone(), event, row.payload.body);
+        let attempt = match turn {
+            Ok(turn) => Ok(self.spawn(call.clone(), lease, pause, turn)),
+            Err(outcome) => {
+                self.0.writer.run_ended(lease);
+                Err(Box::new(outcome))
+            }
+        };
+        (Run { call, tries, slot, attempt }, settings.handler_timeout.saturating_add(pause))
+    }
+
+    fn stop(&self, run: &mut Run, why: Stop) {
+        if let Ok(attempt) = &mut run.attempt {
+            attempt.stopped = Some(why);
+            attempt.abort.abort();
+        }
+    }
+
+    fn conclude(&self, Run { call, tries, slot, attempt }: Run) -> Conclusion {
+        let (endpoint, event) = (call.endpoint(), call.event());
+        let outcome = match attempt {
+            Ok(attempt) => {
+                endpoint.monitor.meters.handler_time.record(attempt.started.elapsed());
+                if call.reported().is_none() {
+                    log_stop(event, attempt.stopped);
+                }
+                tries.outcome(call.reported().cloned(), attempt.stopped, &endpoint.settings())
+            }
+            Err(outcome) => *outcome,
+        };
+        record(endpoint, event, &outcome);
+
+        let change = tries.change(&outcome);
+        let Outcome::Dead(failure) = outcome else { return change.into() };
+        let record = Record::of(event.clone(), State::Dead, Some(failure.reason()), call.body());
+        let context = self.0.clone();
+        let announce = move |verdict| dead_letter::announce(context, record, verdict, slot);
+        Conclusion { change, on_written: Some(Box::new(announce)) }
+    }
+}
+
+impl Runs {
+    fn spawn(
+        &self,
+        call: Call,
+        lease: Lease,
+        pause: Duration,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Attempt {
+        let (abort, registration) = AbortHandle::new_pair();
+        let context = self.0.clone();
+        self.0.spawn(async move {
+            attempt::run(&context.router, &call, pause, registration).await;
+            // The slot is freed once the end is known, and the body must not outlast it.
+            drop(call);
+            context.writer.run_ended(lease);
+        });
+        Attempt { started: Instant::now(), abort, stopped: None, _isolation: turn }
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.abort.abort();
+    }
+}
+
+fn log_stop(event: &Event, stopped: Option<Stop>) {
+    let why = match stopped {
+        Some(Stop::Lapsed) => "its lease could not be renewed",
+        Some(Stop::Taken) => "another worker has taken the event over",
+        Some(Stop::ShuttingDown) => "the worker is shutting down",
+        // A timeout is logged as the failure that it is.
+        Some(Stop::TimedOut) | None => return,
+    };
+    log_event!(warn, event, "the handler was cancelled, because {why}");
+}
+
+fn record(endpoint: &Endpoint, event: &Event, outcome: &Outcome) {
+    let (monitor, key, attempt) = (&endpoint.monitor, event.key(), event.attempt());
+    if let Outcome::Retry(failure, _) | Outcome::Dead(failure) = outcome
+        && let Some(advice) = failure.advice.filter(|advice| monitor.throttle.allows(advice))
+    {
+        log_event!(error, event, "{}. {advice}", failure.summary);
+    }
+    match outcome {
+        Outcome::Done => {
+            monitor.meters.handled.add(1);
+            log_event!(debug, event, attempt, "handled");
+        }
+        Outcome::Retry(Failure { summary, .. }, delay) => {
+            monitor.meters.retries.add(1);
+            log_event!(warn, event, attempt, retry_in = ?delay, "{summary}. `hooklatch events show {key}` has more");
+        }
+        Outcome::Dead(Failure { summary, .. }) => log_event!(
+            error,
+            event,
+            attempt,
+            "{summary}. The event is now a dead letter: `hooklatch events show {key}` has more"
+        ),
+        Outcome::GiveBack(_) => {}
+    }
+}
