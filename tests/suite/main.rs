@@ -15,6 +15,7 @@ mod identity;
 mod leases;
 mod limits;
 mod model;
+mod modules;
 mod monitoring;
 mod programs;
 mod redis;
