@@ -1,6 +1,7 @@
 //! Real servers, processes and senders on loopback, for the tests, the soak and the benchmark.
 
 pub mod client;
+pub mod link;
 pub mod load;
 pub mod process;
 pub mod redis;

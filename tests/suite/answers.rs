@@ -208,10 +208,9 @@ async fn stalled_uploads_are_evicted_before_real_ones() {
 
 #[tokio::test(start_paused = true)]
 async fn store_trouble_is_a_503_inside_each_senders_timeout() {
-    for (provider, fault) in Provider::built_in()
-        .iter()
-        .flat_map(|provider| [(provider, Fault::Down), (provider, Fault::Hung)])
-    {
+    for (provider, fault) in Provider::built_in().iter().flat_map(|provider| {
+        [Fault::Down, Fault::Hung, Fault::Panic].map(|fault| (provider, fault))
+    }) {
         let (store, runs) = (Flaky::new(MemoryStore::new()), Runs::default());
         let (verifier, (inbox, worker)) =
             (provider.clone().secret(SECRET).unwrap(), Inbox::new(store.clone()));

@@ -158,3 +158,24 @@ async fn large_lapsed_events_come_back_together() {
     next.runs.wait_for(12).await;
     assert!(next.runs.times()[11] - next.runs.times()[0] < SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_that_outlasts_a_lease_uses_up_no_attempt() {
+    for fault in [Fault::Down, Fault::Hung] {
+        let store = MemoryStore::new();
+        let [own_view, other_view] = [(); 2].map(|()| Flaky::new(store.clone()));
+        let slow = async |event| (sleep(30 * SECOND).await, succeed(event).await).1;
+        let holder = Rig::on(own_view.clone(), |layer| layer.max_attempts(1), slow);
+        holder.send(1).await;
+        let other = Rig::on(other_view.clone(), |layer| layer.max_attempts(1), slow);
+        [&own_view, &other_view].iter().for_each(|view| view.set(fault));
+        sleep(60 * SECOND).await;
+
+        // The other replica is the first to get through.
+        other_view.set(Fault::None);
+        sleep(2 * SECOND).await;
+        own_view.set(Fault::None);
+        assert_eq!(idle(&other.inbox).await.done, 1);
+        assert_eq!([holder.runs.attempts(), other.runs.attempts()].concat(), [1, 1]);
+    }
+}

@@ -294,6 +294,31 @@ async fn down_hung_read_only_and_loading_get_a_503_and_recover() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_backlog_drains_over_a_link_that_is_too_slow_for_a_full_claim() {
+    let server = Server::start("").await;
+    let (inbox, worker) = Inbox::new(connect(&server).await);
+    let app = axum::Router::new().route(PATH, Runs::default().route(succeed));
+    let app = app.route_layer(inbox.layer("fanvue", fanvue()));
+    worker.accept_only();
+    for byte in 0..100 {
+        call(&app, hooklatch_testkit::signed(&fanvue(), PATH, vec![byte; 100_000])).await;
+    }
+
+    // A listing reads each event's own field, and that holds only the head.
+    let key = listed(&inbox, hooklatch::State::Waiting).await[0].event.key();
+    let mut length = redis::cmd("HSTRLEN");
+    length.arg("hooklatch:{u0}:test:fanvue:payloads").arg(&key.0);
+    assert!((1..1000).contains(&length.query::<u64>(&mut server.connect().unwrap()).unwrap()));
+
+    let port = hooklatch_tests::link::throttled(server.port, 10e6 / 8.0).await;
+    let far = RedisStore::connect(&format!("redis://127.0.0.1:{port}"), "test").await.unwrap();
+    let rig = Rig::on(far, |layer| layer, succeed);
+    rig.runs.wait_for(100).await;
+    assert_eq!(rig.runs.attempts(), [1; 100]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn lost_scripts_and_connections_go_unnoticed() {
     let server = Server::start("").await;
     let rig = Rig::on(connect(&server).await, |layer| layer, succeed);

@@ -138,6 +138,7 @@ pub enum Fault {
     LoseReply,
     /// Every commit that leases an event or buries one is applied, and reported as failed.
     LoseClaims,
+    Panic,
 }
 
 /// One process's view of a store, which passes for durable.
@@ -168,6 +169,7 @@ impl Store for Flaky {
     ) -> Result<Vec<Receipt>, StoreError> {
         let fault = *self.fault.subscribe().wait_for(|fault| *fault != Fault::Hung).await.unwrap();
         let accepts: usize = batch.work.iter().map(|work| work.accepts.len()).sum();
+        assert!(fault != Fault::Panic, "on purpose");
         if fault == Fault::Down {
             return Err(StoreError::Unavailable("down on purpose".into()));
         }

@@ -159,6 +159,45 @@ async fn a_request_that_misses_its_layer_is_never_done() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_timeout_outside_the_layer_is_named_as_a_cancellation() {
+    let (inbox, worker) = Inbox::new(MemoryStore::new());
+    let time_out = async |request: axum::extract::Request, next: axum::middleware::Next| {
+        tokio::time::timeout(SECOND, next.run(request)).await.or(Err(StatusCode::REQUEST_TIMEOUT))
+    };
+    let app = Router::new()
+        .route(PATH, Runs::default().route(hang))
+        .route_layer(inbox.layer("fanvue", fanvue()).max_attempts(2))
+        .layer(axum::middleware::from_fn(time_out));
+    worker.spawn(app.clone());
+    call(&app, delivery(1)).await;
+    idle(&inbox).await;
+    let dead = listed(&inbox, hooklatch::State::Dead).await.remove(0);
+    let reason = dead.reason.unwrap();
+    assert!(reason.contains("was cancelled") && reason.contains("408"), "{reason}");
+    assert_eq!(dead.event.attempt(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layers_clone_is_independent_and_limits_hold_from_the_first_claim() {
+    let store = MemoryStore::new();
+    let ((inbox, worker), runs) = (Inbox::new(store.clone()), Runs::default());
+    let layer = inbox.layer("fanvue", fanvue());
+    let _unused = layer.clone().concurrency(1).backlog_limit(1);
+    let app = Router::new().route(PATH, runs.route(hang)).route_layer(layer);
+    let worker = worker.spawn(app.clone());
+    for number in 0..10 {
+        assert_eq!(call(&app, delivery(number)).await, "200 accepted");
+    }
+    runs.wait_for(10).await;
+    assert!(worker.shutdown().await.is_err());
+
+    // This router is never served, and has no state.
+    let next = Rig::on(store, |layer| layer.concurrency(3), hang);
+    tokio::time::sleep(SECOND / 2).await;
+    assert_eq!(next.runs.events().len(), 3);
+}
+
 #[tokio::test]
 async fn many_connections_share_one_limit() {
     let ((inbox, worker), runs) = (Inbox::new(MemoryStore::new()), Runs::default());

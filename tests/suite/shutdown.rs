@@ -77,3 +77,41 @@ async fn dropping_the_handle_leaves_the_worker_running() {
     call(&app, delivery(1)).await;
     assert_eq!(idle(&inbox).await.done, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_that_is_dropped_loses_nothing_and_leaves_no_task() {
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    for is_polled in [true, false] {
+        let (store, alive) = (Flaky::new(MemoryStore::new()), std::sync::Arc::new(()));
+        let guard = std::sync::Arc::downgrade(&alive);
+        let rig = Rig::on(
+            store,
+            |layer| layer.concurrency(2),
+            move |event| {
+                let alive = guard.upgrade();
+                async move { (hang(event).await, alive).0 }
+            },
+        );
+        for number in 0..3 {
+            rig.send(number).await;
+        }
+        let shutdown = rig.worker.shutdown();
+        if is_polled {
+            assert!(tokio::time::timeout(SECOND, shutdown).await.is_err());
+        } else {
+            drop(shutdown);
+        }
+        sleep(SECOND).await;
+        assert_eq!((tasks(), std::sync::Arc::strong_count(&alive)), (0, 1));
+        let waiting = listed(&rig.inbox, State::Waiting).await;
+        assert_eq!(waiting.iter().map(|record| record.event.attempt()).collect::<Vec<_>>(), [0; 3]);
+    }
+
+    let rig = Rig::on(MemoryStore::new(), |layer| layer.concurrency(1), slow);
+    for number in 0..3 {
+        rig.send(number).await;
+    }
+    assert!(tokio::time::timeout(SECOND, rig.worker.shutdown()).await.is_err());
+    sleep(10 * SECOND).await;
+    assert_eq!((tasks(), rig.inbox.stats().await.unwrap()[0].done), (0, 3));
+}
