@@ -4,6 +4,7 @@ mod admin;
 mod alerts;
 mod answers;
 mod batches;
+mod blocking;
 mod cli;
 mod cli_verify;
 mod conformance;

@@ -16,7 +16,7 @@ const LEVELS: [&[&str]; 8] = [
     &["commit"],
     &["store"],
     &["event", "monitor"],
-    &["meters", "pattern", "throttle"],
+    &["meters", "pattern", "threads", "throttle"],
 ];
 
 /// A path from the crate's root.

@@ -173,9 +173,11 @@ async fn every_line_about_an_event_names_it() {
     let (inbox, worker) = hooklatch::Inbox::new(store.clone());
     let secrets =
         Secrets::per_tenant(Provider::fanvue(), async |_| Ok(Some(Tenant::new("ada", [SECRET]))));
-    let handler = Runs::default().route(async |event| {
+    let (lines, handlers_log) = std::sync::mpsc::channel();
+    let handler = Runs::default().route(move |event| {
         tracing::info!(target: "hooklatch_user", "in the handler");
-        if event.attempt() == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::GONE }
+        lines.send(take_log()).unwrap();
+        async move { if event.attempt() == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::GONE } }
     });
     let app = axum::Router::new().route(PATH, handler).route_layer(inbox.layer("fanvue", secrets));
     worker.spawn(app.clone());
@@ -186,7 +188,8 @@ async fn every_line_about_an_event_names_it() {
         inbox.idle().await.unwrap();
     }
 
-    let (log, key) = (take_log(), listed(&inbox, hooklatch::State::Dead).await[0].event.key());
+    let log: String = handlers_log.try_iter().chain([take_log()]).collect();
+    let key = listed(&inbox, hooklatch::State::Dead).await[0].event.key();
     for what in ["accepted", "in the handler", "retry_in", "dead letter", "duplicate", "status=503"]
     {
         let line = log.lines().find(|line| line.contains(what)).expect(what);

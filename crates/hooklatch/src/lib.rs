@@ -48,6 +48,7 @@ mod monitor;
 mod pattern;
 mod record;
 pub mod store;
+mod threads;
 mod throttle;
 mod worker;
 

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::{Callback, Context};
 use super::isolation::Isolation;
+use super::pool::Pool;
 use super::routes::{Caller, Private, Routes};
 use super::runs::Runs;
 use super::shutdown::{Tasks, WorkerHandle};
@@ -65,6 +66,8 @@ impl Worker {
 
     /// Starts handling events, including those left from an earlier run.
     ///
+    /// Handlers are polled on threads apart from the runtime's, so one that blocks delays no ack.
+    ///
     /// `router` holds this inbox's routes under their full paths, with their layers and state. Leave
     /// out edge middleware such as auth and rate limits, since stored requests carry no credentials.
     ///
@@ -91,12 +94,14 @@ impl Worker {
             writer: writer.clone(),
             router,
             on_dead_letter,
+            pool: Pool::new(),
             isolation: Isolation::new(),
             ended: ended.clone(),
         });
         writer.enter(phase);
 
         let (mut committers, mut helpers) = (JoinSet::new(), JoinSet::new());
+        helpers.spawn(context.pool.clone().supervise());
         helpers.spawn(gauges::refresh(writer.clone()));
         for partition in writer.partitions() {
             committers.spawn(commit::drive(

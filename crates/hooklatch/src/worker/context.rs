@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::isolation::Isolation;
+use super::pool::Pool;
 use super::routes::Caller;
 use crate::commit::Writer;
 use crate::record::Record;
@@ -17,14 +18,8 @@ pub(super) struct Context {
     pub(super) writer: Arc<Writer>,
     pub(super) router: Caller,
     pub(super) on_dead_letter: Option<Callback>,
+    pub(super) pool: Arc<Pool>,
     pub(super) isolation: Isolation,
     /// Cancelled once the worker has shut down.
     pub(super) ended: CancellationToken,
-}
-
-impl Context {
-    /// Runs the user's code.
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(task);
-    }
 }

@@ -22,7 +22,7 @@ pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, 
     if verdict == Verdict::Applied {
         endpoint.monitor.meters.dead_letters.add(1);
     }
-    context.clone().spawn(async move {
+    context.pool.clone().spawn(async move {
         let _slot = slot;
         if verdict != Verdict::Applied {
             // An earlier commit may have applied the change, and lost its answer.

@@ -6,6 +6,7 @@ mod context;
 mod dead_letter;
 mod isolation;
 mod outcome;
+mod pool;
 mod routes;
 mod runs;
 mod shutdown;

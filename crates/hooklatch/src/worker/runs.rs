@@ -107,7 +107,7 @@ impl Runs {
     ) -> Attempt {
         let (abort, registration) = AbortHandle::new_pair();
         let context = self.0.clone();
-        self.0.spawn(async move {
+        self.0.pool.spawn(async move {
             attempt::run(&context.router, &call, pause, registration).await;
             // The slot is freed once the end is known, and the body must not outlast it.
             drop(call);

@@ -16,11 +16,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use hooklatch_providers::Key;
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use self::error::Error;
 use self::file::Database;
 use super::{Batch, Cause, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
+use crate::threads::Threads;
 
 type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
@@ -32,6 +34,7 @@ type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 pub struct SqliteStore {
     path: Arc<Path>,
     clock: Clock,
+    threads: Arc<Threads>,
     /// `None` after a failure. Opening the file again is how the store recovers.
     database: Arc<Mutex<Option<Database>>>,
 }
@@ -64,9 +67,11 @@ impl SqliteStore {
             .map_err(|error| StoreError::Config(Cause::new(error.to_string(), error)))?;
         let path: Arc<Path> = path.into();
         let opening = path.clone();
-        let database = blocking(move || Database::open(&opening, create)).await?;
+        let threads = Arc::new(Threads::new());
+        let database = blocking(&threads, move || Database::open(&opening, create)).await?;
         Ok(Self {
             path,
+            threads,
             clock: Arc::new(SystemTime::now),
             database: Arc::new(Mutex::new(Some(database))),
         })
@@ -79,7 +84,7 @@ impl SqliteStore {
         // Callers wait here and not on a thread, so those that give up leave nothing behind.
         let mut slot = self.database.clone().lock_owned().await;
         let (path, clock) = (self.path.clone(), self.clock.clone());
-        blocking(move || {
+        blocking(&self.threads, move || {
             let mut database = slot.take().map_or_else(|| Database::open(&path, false), Ok)?;
             let result = job(&mut database, &*clock);
             if !result.as_ref().is_err_and(Error::needs_reopening) {
@@ -130,9 +135,11 @@ impl fmt::Debug for SqliteStore {
 }
 
 async fn blocking<T: Send + 'static>(
+    threads: &Threads,
     job: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    tokio::task::spawn_blocking(job)
+    threads
+        .spawn(&Handle::current(), job)
         .await
         .map_err(|error| StoreError::Unavailable(error.to_string().into()))?
 }
