@@ -203,7 +203,25 @@ async fn stalled_uploads_are_evicted_before_real_ones() {
 
     let answers = futures_util::future::try_join_all(stalled).await.unwrap();
     let count = |answer| answers.iter().filter(|found| *found == answer).count();
-    assert_eq!((count("503 overloaded"), count("503 body_incomplete")), (7, 63));
+    assert!(
+        count("503 overloaded") >= 32
+            && count("503 overloaded") + count("503 body_incomplete") == 70
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_uploads_take_turns() {
+    let rig = Rig::new();
+    let upload = async |byte| {
+        let message = Message::new(vec![byte; 2 << 20]);
+        let pieces: Vec<Bytes> =
+            (0..16).map(|n| message.body.slice(n << 17..(n + 1) << 17)).collect();
+        let paced = stream::iter(pieces)
+            .then(async |piece| (tokio::time::sleep(SECOND / 8).await, piece).1);
+        call(&rig.app, message.request(&fanvue(), PATH).map(|_| streamed(paced))).await
+    };
+    let answers = futures_util::future::join_all((0..50).map(upload)).await;
+    assert_eq!(answers, ["200 accepted"; 50]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,9 +2,10 @@
 #![cfg(target_os = "linux")]
 
 use futures_util::future::join_all;
+use hooklatch::Provider;
 use hooklatch_testkit::Message;
 use hooklatch_tests::client::{self, Connection};
-use hooklatch_tests::load::{fanvue, message};
+use hooklatch_tests::load::{SECRET, fanvue, message};
 use tokio::time::timeout;
 
 use crate::programs::{Receiver, accepted, sqlite};
@@ -80,6 +81,62 @@ async fn stalled_and_idle_uploads_do_not_shut_senders_out() {
     let answers =
         timeout(10 * SECOND, join_all(uploads.iter_mut().map(Connection::read))).await.unwrap();
     assert!(answers.iter().all(|answer| answer.as_ref().is_ok_and(|(status, _)| *status == 503)));
+    let peak = receiver.process.peak_memory();
+    println!("{peak} MiB at most");
+    assert!(peak < 256.0, "{peak} MiB");
+}
+
+/// A GitHub delivery of 25 MB. Equal bodies are distinct events under distinct ids.
+fn large_delivery(number: usize) -> Vec<u8> {
+    let message = Message {
+        id: number.to_string(),
+        event_type: "push".into(),
+        body: vec![b'x'; 25_000_000].into(),
+    };
+    client::delivery(&Provider::github().secret(SECRET).unwrap(), &message)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_events_are_all_accepted_in_bounded_memory() {
+    let directory = tempfile::tempdir().unwrap();
+    let receiver = Receiver::start(&sqlite(&directory), 600_000).await;
+    let paced = async |request: Vec<u8>| {
+        let mut upload = Connection::open(receiver.address).await.unwrap();
+        let mut ticks = tokio::time::interval(SECOND / 10);
+        for piece in request.chunks(request.len().div_ceil(20)) {
+            ticks.tick().await;
+            upload.write(piece).await.unwrap();
+        }
+        upload.read().await.unwrap()
+    };
+    assert_eq!(join_all((0..6).map(large_delivery).map(paced)).await, [(); 6].map(|()| accepted()));
+    for number in 6..46 {
+        assert_eq!(
+            client::send(receiver.address, &large_delivery(number)).await.unwrap(),
+            accepted()
+        );
+    }
+    let peak = receiver.process.peak_memory();
+    println!("{peak} MiB at most");
+    assert!(peak < 700.0, "{peak} MiB");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stalled_large_uploads_are_bounded_too() {
+    let directory = tempfile::tempdir().unwrap();
+    let receiver = Receiver::start(&sqlite(&directory), 0).await;
+    let request = large_delivery(0);
+    let stall = async || {
+        let mut upload = Connection::open(receiver.address).await.unwrap();
+        // The receiver may give up on it before all is written.
+        let _ = upload.write(&request[..request.len() - 1000]).await;
+        upload.read().await.ok().map(|(status, _)| status)
+    };
+    let (stalled, real) = tokio::join!(join_all((0..20).map(|_| stall())), async {
+        receiver.process.stderr.find("overloaded").await;
+        client::send(receiver.address, &request).await.unwrap()
+    });
+    assert!(real == accepted() && stalled.iter().flatten().all(|status| *status == 503));
     let peak = receiver.process.peak_memory();
     println!("{peak} MiB at most");
     assert!(peak < 256.0, "{peak} MiB");

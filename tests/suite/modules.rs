@@ -16,7 +16,7 @@ const LEVELS: [&[&str]; 8] = [
     &["commit"],
     &["store"],
     &["event", "monitor"],
-    &["meters", "pattern", "threads", "throttle"],
+    &["budget", "meters", "pattern", "threads", "throttle"],
 ];
 
 /// A path from the crate's root.

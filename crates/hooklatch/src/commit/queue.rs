@@ -1,10 +1,11 @@
 //! What waits for the committer of one partition.
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
-
-use crate::store::{Admission, NewEvent, StoreError};
 use hooklatch_providers::Key;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use crate::budget::Reservation;
+use crate::store::{Admission, NewEvent, StoreError};
 
 /// Where a worker stands in its life. It only moves forward.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +57,7 @@ pub(super) struct Accept {
 pub(super) struct Waiter {
     pub(super) reply: oneshot::Sender<Admission>,
     /// The event's bytes count for as long as it is here, even once its client has gone.
-    pub(super) _bytes: OwnedSemaphorePermit,
+    pub(super) _bytes: Reservation,
 }
 
 impl Queue {

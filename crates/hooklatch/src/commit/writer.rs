@@ -7,11 +7,12 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 use hooklatch_providers::Key;
 use parking_lot::RwLock;
-use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+use tokio::sync::{Notify, oneshot};
 
 use super::endpoint::Endpoint;
 use super::queue::{Accept, Phase, Queue, Refused, Waiter};
 use super::runner::Lease;
+use crate::budget::Reservation;
 use crate::monitor::Monitor;
 use crate::store::{Admission, NewEvent, Stats, Store, StoreError, in_time, partition_of};
 
@@ -59,7 +60,7 @@ impl Writer {
         &self,
         endpoint: &Endpoint,
         event: NewEvent,
-        bytes: OwnedSemaphorePermit,
+        bytes: Reservation,
     ) -> Result<Admission, Refused> {
         let (reply, admission) = oneshot::channel();
         let queue = &self.queues[self.partition(event.key)];

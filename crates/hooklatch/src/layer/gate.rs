@@ -46,14 +46,18 @@ impl<'a> Gate<'a> {
         Self { monitor, secrets, started, deadline: started + allowed }
     }
 
+    pub(super) fn upload<'u>(&self, uploads: &'u Uploads) -> Upload<'u> {
+        uploads.start(self.deadline, self.secrets.provider().body_limit())
+    }
+
     /// The authentic event in a request, or else the answer to it.
     pub(super) async fn pass(
         &self,
-        uploads: &Uploads,
+        upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
     ) -> Result<Authentic, Box<Response<Full<Bytes>>>> {
-        self.check(uploads, parts, body).await.map_err(|stop| match stop {
+        self.check(upload, parts, body).await.map_err(|stop| match stop {
             Stop::Handshake(answer) => {
                 self.record(Outcome::Handshake, None);
                 Box::new(answer.map(Full::from))
@@ -118,15 +122,14 @@ impl<'a> Gate<'a> {
 
     async fn check(
         &self,
-        uploads: &Uploads,
+        upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
     ) -> Result<Authentic, Stop> {
         if parts.method != Method::POST {
             return Err(Rejection::NotPost.into());
         }
-        let mut upload = uploads.start(self.deadline);
-        let body = upload.read(body, self.secrets.provider().body_limit()).await?;
+        let body = upload.read(body).await?;
 
         let looked_up;
         let (tenant, verifier) = match &self.secrets.0 {
@@ -136,9 +139,8 @@ impl<'a> Gate<'a> {
                 if let Some(answer) = provider.probe(&body) {
                     return Err(Stop::Handshake(Box::new(answer)));
                 }
-                looked_up = self
-                    .look_up(provider, &**resolver, RequestHead::of(parts), &mut upload)
-                    .await?;
+                looked_up =
+                    self.look_up(provider, &**resolver, RequestHead::of(parts), upload).await?;
                 (Some(looked_up.0), &looked_up.1)
             }
         };
@@ -165,7 +167,7 @@ impl<'a> Gate<'a> {
         upload: &mut Upload<'_>,
     ) -> Result<(String, Verifier), Rejection> {
         let found =
-            upload.wait(resolver(head), Rejection::LookupFailed).await?.and_then(|tenant| {
+            upload.hold(resolver(head)).await?.ok_or(Rejection::LookupFailed)?.and_then(|tenant| {
                 let Some(tenant) = tenant else { return Ok(None) };
                 let verifier = provider.clone().secrets(&tenant.secrets);
                 let verifier =

@@ -18,7 +18,7 @@ use tower::{Layer, Service};
 use super::answer::{Outcome, Rejection};
 use super::gate::{Authentic, Gate};
 use super::secrets::Secrets;
-use super::uploads::Uploads;
+use super::uploads::{Upload, Uploads};
 use super::{headers, route};
 use crate::call::{BoxError, Call};
 use crate::commit::{Endpoint, Settings, Writer};
@@ -189,11 +189,12 @@ impl Config {
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let gate = Gate::new(&self.endpoint.monitor, &self.secrets);
-        let Authentic { key, mut head, body } =
-            match gate.pass(&self.uploads, &mut parts, body).await {
-                Ok(authentic) => authentic,
-                Err(answer) => return Ok(*answer),
-            };
+        let mut upload = gate.upload(&self.uploads);
+        let Authentic { key, mut head, body } = match gate.pass(&mut upload, &mut parts, body).await
+        {
+            Ok(authentic) => authentic,
+            Err(answer) => return Ok(*answer),
+        };
         let uri = route::full_uri(&parts);
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
         head.checksum(&body);
@@ -202,7 +203,7 @@ impl Config {
             head.header(name, value);
         }
         let event = gate.event(key, head);
-        let stored = timeout_at(gate.deadline, self.store(&event, body)).await;
+        let stored = timeout_at(gate.deadline, self.store(&event, body, upload)).await;
         Ok(match stored.unwrap_or(Err(Rejection::StoreUnavailable)) {
             Ok(outcome) => {
                 gate.record(outcome, Some(&event));
@@ -212,7 +213,12 @@ impl Config {
         })
     }
 
-    async fn store(&self, event: &Event, body: Bytes) -> Result<Outcome, Rejection> {
+    async fn store(
+        &self,
+        event: &Event,
+        body: Bytes,
+        upload: Upload<'_>,
+    ) -> Result<Outcome, Rejection> {
         if let (Some(patterns), Some(event_type)) = (&self.types, event.event_type())
             && !patterns.iter().any(|pattern| pattern::matches(pattern, event_type))
         {
@@ -221,7 +227,7 @@ impl Config {
         let head = event.head.bytes();
         let retention = self.secrets.provider().retention();
         let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
-        let bytes = self.uploads.queue(event.payload.size())?;
+        let bytes = upload.into_queued(event.payload.size())?;
         match self.writer.accept(&self.endpoint, event, bytes).await? {
             Admission::New => Ok(Outcome::Accepted),
             Admission::Duplicate => Ok(Outcome::Duplicate),

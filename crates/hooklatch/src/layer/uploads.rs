@@ -1,155 +1,191 @@
-//! Reads bodies that are not yet verified, under one cap on their total size.
+//! Bounds the bodies in memory, from their first byte until the store has them.
 //!
-//! Bytes are charged as they arrive, and only while a request waits. At the cap the oldest waiting
-//! request is dropped, not the newest: otherwise a few stalled uploads could shut real senders out.
+//! A body that has to be waited for first reserves its whole size. If that does not fit, it is not
+//! read until it does, so healthy uploads take turns and none is dropped for another. An upload that
+//! has stalled gives its reservation up, or a few of them could shut real senders out.
 
-use std::collections::BTreeMap;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use http_body::Body;
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::answer::Rejection;
+use crate::budget::{Budget, Reservation};
 
-const TOTAL_BYTES: usize = 64 << 20;
-/// Blocks of one size are reused by the allocator. Buffers that double fragment it to four times the cap.
-const BLOCK_BYTES: usize = 16 << 10;
-
-/// How many bytes of verified events may wait for the store. Beyond it, senders get a 503.
+/// The cap on bodies of ordinary size, and on large ones that have stalled.
+const UPLOAD_BYTES: usize = 64 << 20;
+/// Larger bodies have a budget of their own, so that a few of them hold up no ordinary one.
+const ORDINARY_BODY_BYTES: usize = 2 << 20;
+/// The cap on bodies that came in one piece, are verified, and wait for the store.
 const QUEUE_BYTES: usize = 96 << 20;
+/// The least that is reserved, which also bounds the number of bodies.
+const LEAST_BYTES: usize = 1024;
+/// What a body of unknown length reserves at first. If it outgrows that, it reserves the limit.
+const FIRST_GUESS_BYTES: usize = 64 << 10;
+/// From this size on, glibc maps a buffer and gives it back when it is freed. Smaller ones stay in
+/// each thread's heap, which doubled the peak. Pages that are never written cost nothing.
+const MAPPED_BYTES: usize = 32 << 20;
 
-pub(crate) struct Uploads(Mutex<Ledger>, Arc<Semaphore>);
-
-impl Default for Uploads {
-    fn default() -> Self {
-        Self(Mutex::default(), Arc::new(Semaphore::new(QUEUE_BYTES)))
-    }
-}
+/// An upload has stalled if it brings less than this part of its size in one [`STALL_TIME`]. At
+/// that rate it would miss any sender's timeout.
+const LEAST_PROGRESS: usize = 32;
+const STALL_TIME: Duration = Duration::from_secs(1);
+/// How long it may stall while no other upload waits, and more than the cap is reserved.
+const LONGEST_STALL: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-struct Ledger {
-    /// By age. Dropping the sender evicts the upload.
-    waiting: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
-    bytes: usize,
-    next: u64,
+pub(crate) struct Uploads {
+    ordinary: Arc<Budget>,
+    large: Arc<Budget>,
+    queued: Arc<Budget>,
 }
 
-/// One request's share of the cap, returned on drop.
+/// One request's body, on its way in.
 pub(super) struct Upload<'a> {
     uploads: &'a Uploads,
     deadline: Instant,
-    bytes: usize,
-    entry: Option<(u64, oneshot::Receiver<()>)>,
+    limit: usize,
+    received: usize,
+    reservation: Option<Reservation>,
+    /// When it last made enough progress, and how much it had by then.
+    progress: Option<(Instant, usize)>,
 }
 
 impl Uploads {
-    pub(super) fn queue(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Rejection> {
-        // The floor also bounds the number of events.
-        let bytes = bytes.clamp(1024, QUEUE_BYTES) as u32;
-        self.1.clone().try_acquire_many_owned(bytes).map_err(|_| Rejection::Overloaded)
-    }
-
-    pub(super) fn start(&self, deadline: Instant) -> Upload<'_> {
-        Upload { uploads: self, deadline, bytes: 0, entry: None }
+    pub(super) fn start(&self, deadline: Instant, limit: usize) -> Upload<'_> {
+        Upload { uploads: self, deadline, limit, received: 0, reservation: None, progress: None }
     }
 }
 
 impl Upload<'_> {
-    pub(super) async fn read(&mut self, body: impl Body, limit: usize) -> Result<Bytes, Rejection> {
+    pub(super) async fn read(&mut self, body: impl Body) -> Result<Bytes, Rejection> {
         let mut body = pin!(body);
-        // Most bodies come as one chunk, which needs no copy.
-        let mut only_chunk = Bytes::new();
-        let mut blocks: Vec<Vec<u8>> = Vec::new();
-        loop {
-            let promised = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-            if self.bytes.saturating_add(promised) > limit {
-                return Err(Rejection::BodyTooLarge);
+        let mut whole: Vec<u8> = Vec::new();
+        self.check_size(&*body)?;
+        while let Some(mut chunk) = self.next_chunk(body.as_mut()).await? {
+            self.received += chunk.remaining();
+            let promised = self.check_size(&*body)?;
+            // Most bodies come as one chunk, which needs no copy.
+            if whole.is_empty() && body.is_end_stream() {
+                return Ok(chunk.copy_to_bytes(chunk.remaining()));
             }
-            if body.is_end_stream() {
-                break;
+            if self.reservation.as_ref().is_none_or(|reserved| reserved.bytes() < self.received) {
+                let size = match body.size_hint().exact() {
+                    Some(_) => promised,
+                    None if promised <= FIRST_GUESS_BYTES => FIRST_GUESS_BYTES.min(self.limit),
+                    None => self.limit,
+                };
+                self.reserve(size).await?;
+                // A buffer that doubled would fragment the heap to several times the cap.
+                let capacity =
+                    if size > ORDINARY_BODY_BYTES { size.max(MAPPED_BYTES) } else { size };
+                whole.try_reserve_exact(capacity - whole.len()).or(Err(Rejection::Overloaded))?;
             }
-            let next = body
-                .frame()
-                .map(|frame| frame.map(|frame| frame.ok().map(|frame| frame.into_data().ok())));
-            let Some(frame) = self.wait(next, Rejection::BodyIncomplete).await? else { break };
-            let Some(mut chunk) = frame.ok_or(Rejection::BodyIncomplete)? else { continue };
-            let is_first = self.bytes == 0;
-            self.bytes += chunk.remaining();
-            if is_first && body.is_end_stream() {
-                only_chunk = chunk.copy_to_bytes(chunk.remaining());
-            } else if self.bytes <= limit {
-                append(&mut blocks, chunk);
-            }
+            whole.put(chunk);
         }
-        Ok(if blocks.is_empty() { only_chunk } else { blocks.concat().into() })
+        whole.shrink_to_fit();
+        let size = self.received.max(LEAST_BYTES);
+        self.reservation.iter_mut().for_each(|reservation| reservation.shrink_to(size));
+        Ok(whole.into())
     }
 
-    /// Waits for `future` with the bytes so far charged. Past the deadline, the answer is `late`.
-    pub(super) async fn wait<T>(
+    /// Waits for `future` with the body counted. `None` if it is too late.
+    pub(super) async fn hold<T>(
         &mut self,
         future: impl Future<Output = T>,
-        late: Rejection,
-    ) -> Result<T, Rejection> {
+    ) -> Result<Option<T>, Rejection> {
         let mut future = pin!(future);
         if let Some(ready) = future.as_mut().now_or_never() {
-            return Ok(ready);
+            return Ok(Some(ready));
         }
-        let deadline = self.deadline;
-        let evicted = self.charge();
-        tokio::select! {
-            biased;
-            () = evicted => Err(Rejection::Overloaded),
-            ready = timeout_at(deadline, future) => ready.map_err(|_| late),
+        if self.reservation.is_none() {
+            self.reserve(self.received).await?;
         }
+        Ok(timeout_at(self.deadline, future).await.ok())
     }
 
-    /// Brings the ledger up to date, and resolves if this upload is evicted.
-    async fn charge(&mut self) {
-        // An upload that holds nothing has nothing to give up.
-        if self.bytes == 0 {
-            return std::future::pending().await;
-        }
-        let evicted = {
-            let ledger = &mut *self.uploads.0.lock();
-            let (id, evicted) = self.entry.get_or_insert_with(|| {
-                let (evict, evicted) = oneshot::channel();
-                ledger.next += 1;
-                ledger.waiting.insert(ledger.next, (0, evict));
-                (ledger.next, evicted)
-            });
-            if let Some((charged, _)) = ledger.waiting.get_mut(id) {
-                ledger.bytes += self.bytes - std::mem::replace(charged, self.bytes);
-            }
-            // The last one stays, so a body limit above the cap still works.
-            while ledger.bytes > TOTAL_BYTES && ledger.waiting.len() > 1 {
-                ledger.bytes -= ledger.waiting.pop_first().map_or(0, |(_, (charged, _))| charged);
-            }
-            evicted
+    /// The reservation for a verified event of `size` bytes, while it waits for the store.
+    pub(super) fn into_queued(self, size: usize) -> Result<Reservation, Rejection> {
+        let reserve =
+            || self.uploads.queued.try_reserve(size.clamp(LEAST_BYTES, QUEUE_BYTES), QUEUE_BYTES);
+        self.reservation.or_else(reserve).ok_or(Rejection::Overloaded)
+    }
+
+    /// The least that the whole body will be.
+    fn check_size(&self, body: &impl Body) -> Result<usize, Rejection> {
+        let to_come = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        Some(self.received.saturating_add(to_come))
+            .filter(|size| *size <= self.limit)
+            .ok_or(Rejection::BodyTooLarge)
+    }
+
+    async fn reserve(&mut self, size: usize) -> Result<(), Rejection> {
+        let (budget, cap) = if size <= ORDINARY_BODY_BYTES {
+            (&self.uploads.ordinary, UPLOAD_BYTES)
+        } else {
+            // Six of the largest at once, but not many gigabytes under a limit of one.
+            let cap = self.limit.saturating_mul(6).min(self.limit.saturating_add(3 * UPLOAD_BYTES));
+            (&self.uploads.large, cap.max(UPLOAD_BYTES))
         };
-        let _ = evicted.await;
+        // Uploads that each kept a smaller reservation could wait for each other for good.
+        self.reservation = None;
+        let reserving = timeout_at(self.deadline, budget.reserve(size.max(LEAST_BYTES), cap));
+        self.reservation = Some(reserving.await.or(Err(Rejection::Overloaded))?);
+        self.progress = None;
+        Ok(())
     }
-}
 
-impl Drop for Upload<'_> {
-    fn drop(&mut self) {
-        if let Some((id, _)) = &self.entry {
-            let mut ledger = self.uploads.0.lock();
-            ledger.bytes -= ledger.waiting.remove(id).map_or(0, |(charged, _)| charged);
+    async fn next_chunk<B: Body>(
+        &mut self,
+        mut body: Pin<&mut B>,
+    ) -> Result<Option<B::Data>, Rejection> {
+        while !body.is_end_stream() {
+            // The body's error need not be `Send`, so it is dropped before any wait.
+            let mut next = body
+                .frame()
+                .map(|frame| frame.map(|frame| frame.or(Err(Rejection::BodyIncomplete))));
+            let frame = match (&mut next).now_or_never() {
+                Some(frame) => frame,
+                None => self.wait_for_sender(next).await?,
+            };
+            let Some(frame) = frame else { break };
+            match frame?.into_data() {
+                Ok(chunk) => return Ok(Some(chunk)),
+                Err(_trailers) => {}
+            }
         }
+        Ok(None)
     }
-}
 
-fn append(blocks: &mut Vec<Vec<u8>>, mut chunk: impl Buf) {
-    while chunk.has_remaining() {
-        match blocks.last_mut().filter(|block| block.len() < BLOCK_BYTES) {
-            Some(block) => block.put((&mut chunk).take(BLOCK_BYTES - block.len())),
-            None => blocks.push(Vec::with_capacity(BLOCK_BYTES)),
+    async fn wait_for_sender<T>(
+        &mut self,
+        mut next: impl Future<Output = T> + Unpin,
+    ) -> Result<T, Rejection> {
+        let Some(reservation) = &self.reservation else {
+            return timeout_at(self.deadline, next).await.or(Err(Rejection::BodyIncomplete));
+        };
+        let enough = reservation.bytes() / LEAST_PROGRESS;
+        let stalled = self.progress.filter(|(_, had)| self.received < had + enough);
+        let (since, _) = *self.progress.insert(stalled.unwrap_or((Instant::now(), self.received)));
+        loop {
+            let (now, stall) = (Instant::now(), since.elapsed());
+            if now >= self.deadline {
+                return Err(Rejection::BodyIncomplete);
+            }
+            if stall >= STALL_TIME && reservation.is_wanted()
+                || stall >= LONGEST_STALL && reservation.total() > UPLOAD_BYTES
+            {
+                return Err(Rejection::Overloaded);
+            }
+            let look_again = (since + STALL_TIME).max(now + STALL_TIME / 4);
+            if let Ok(frame) = timeout_at(look_again.min(self.deadline), &mut next).await {
+                return Ok(frame);
+            }
         }
     }
 }

@@ -88,11 +88,11 @@ where
         Box::pin(async move {
             let (mut parts, body) = request.into_parts();
             let gate = Gate::new(&config.monitor, &config.secrets);
-            let Authentic { key, head, body } =
-                match gate.pass(&config.uploads, &mut parts, body).await {
-                    Ok(authentic) => authentic,
-                    Err(answer) => return Ok(answer.map(Either::Right)),
-                };
+            let passed = gate.pass(&mut gate.upload(&config.uploads), &mut parts, body).await;
+            let Authentic { key, head, body } = match passed {
+                Ok(authentic) => authentic,
+                Err(answer) => return Ok(answer.map(Either::Right)),
+            };
             let event = gate.event(key, head);
             gate.record(Outcome::Verified, Some(&event));
             let span = event.span();

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hooklatch_providers::Key;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::outage::RETRY_INTERVAL;
 use super::plan::{BATCH_EVENTS, Plan};
 use super::state::{Committer, Config, RESULT_LINGER};
+use crate::budget::Budget;
 use crate::commit::endpoint::Endpoint;
 use crate::commit::queue::{Accept, Inputs, Phase, Queue, Waiter};
 use crate::commit::runner::{Conclusion, Lease, Runner, Stop};
@@ -86,7 +87,7 @@ impl Bench {
         let key = Key(u128::from(number).to_be_bytes());
         let event = NewEvent { key, retention: SECOND, payload: Payload::default() };
         let (reply, admission) = oneshot::channel();
-        let _bytes = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
+        let _bytes = Arc::new(Budget::default()).try_reserve(1, 1).unwrap();
         let accepts = vec![Accept { endpoint: 0, event, waiter: Waiter { reply, _bytes } }];
         self.absorb(Inputs { accepts, ..Inputs::default() });
         admission
