@@ -9,6 +9,7 @@ mod cli;
 mod cli_verify;
 mod conformance;
 mod crashes;
+mod damage;
 mod disk;
 mod examples;
 mod formats;

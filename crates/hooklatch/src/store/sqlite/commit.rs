@@ -2,27 +2,20 @@
 
 use std::time::SystemTime;
 
+use hooklatch_providers::Key;
 use rusqlite::{ErrorCode, TransactionBehavior};
 
+use super::columns;
 use super::error::Error;
 use super::file::Database;
 use super::format;
 use super::meta::Meta;
-use super::rows::Rows;
+use super::rows::{Limits, Rows};
 use crate::store::error::FORMAT;
-use crate::store::{Batch, Receipt, table};
+use crate::store::{Batch, Payload, Receipt, Row, table};
 
 /// What a row and its index entries take beside the payload.
 const ROW_OVERHEAD: u64 = 256;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Space {
-    Enough,
-    /// Only the reserve is left, so no new event is stored.
-    Reserve,
-    /// Something else has used the reserve too, so keys are not merged either.
-    None,
-}
 
 impl Database {
     pub(super) fn commit(
@@ -33,15 +26,23 @@ impl Database {
         self.check_in_place()?;
         let accepts = batch.work.iter().flat_map(|work| &work.accepts);
         let bytes = accepts.map(|event| event.payload.size() as u64 + ROW_OVERHEAD).sum();
-        let space =
-            if bytes == 0 || self.has_space(bytes)? { Space::Enough } else { Space::Reserve };
-        let receipts = match self.transact(batch, clock, space) {
-            Err(error) if error.code() == Some(ErrorCode::DiskFull) => {
-                // The log's own space can be used again.
-                self.checkpoint("RESTART");
-                self.transact(batch, clock, Space::None)
+        let mut limits =
+            Limits { is_full: bytes > 0 && !self.has_space(bytes)?, ..Limits::default() };
+        let mut may_merge = true;
+        let receipts = loop {
+            match self.transact(batch, clock, &limits, may_merge) {
+                // Something else has used the reserve too. The log's own space can be used again.
+                Err(error) if error.code() == Some(ErrorCode::DiskFull) && may_merge => {
+                    self.checkpoint("RESTART");
+                    (limits.is_full, may_merge) = (true, false);
+                }
+                Err(Error::DamagedPayload(id)) => {
+                    let mut row = Row::new(Key([0; 16]), Payload::default(), 0);
+                    columns::salvage(&self.connection, id, &mut row, false)?;
+                    limits.damaged.insert(id, row.payload.head);
+                }
+                receipts => break receipts,
             }
-            receipts => receipts,
         };
         self.bound_log();
         receipts
@@ -63,7 +64,8 @@ impl Database {
         &mut self,
         batch: &Batch,
         clock: &dyn Fn() -> SystemTime,
-        space: Space,
+        limits: &Limits,
+        may_merge: bool,
     ) -> Result<Vec<Receipt>, Error> {
         let changes_before = self.connection.total_changes();
         let transaction =
@@ -82,14 +84,13 @@ impl Database {
         let mut receipts = Vec::with_capacity(batch.work.len());
         for work in &batch.work {
             let now = meta.now;
-            let mut rows = Rows::open(&transaction, &mut keys, &mut meta, &work.endpoint)?;
-            rows.has_space = space == Space::Enough;
+            let mut rows = Rows::open(&transaction, &mut keys, &mut meta, &work.endpoint, limits)?;
             receipts.push(table::commit(&mut rows, batch, work, now)?);
             rows.close()?;
         }
         keys.log(&transaction, &meta)?;
         // It may draw on the reserve, since its sweep is what frees a store that is full of keys.
-        if space != Space::None {
+        if may_merge {
             keys.merge(&transaction, &mut meta)?;
         }
 

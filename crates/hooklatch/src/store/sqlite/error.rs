@@ -16,6 +16,8 @@ pub(super) enum Error {
     Moved,
     #[error("the disk is full")]
     DiskFull,
+    #[error("the payload of event {0} cannot be read")]
+    DamagedPayload(i64),
     #[error(transparent)]
     Store(#[from] StoreError),
 }

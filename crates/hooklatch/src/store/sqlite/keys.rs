@@ -56,9 +56,9 @@ impl KeyIndex {
             let mut rows = query.query([self.next_event])?;
             while let Some(row) = rows.next()? {
                 let (first_event, logged_at): (i64, i64) = (row.get(0)?, row.get(1)?);
-                for (event, entry) in
-                    (first_event..).zip(row.get_ref(2)?.as_blob()?.as_chunks::<ENTRY_BYTES>().0)
-                {
+                for (event, entry) in (first_event..).zip(
+                    row.get_ref(2)?.as_bytes().unwrap_or_default().as_chunks::<ENTRY_BYTES>().0,
+                ) {
                     let key = Key(std::array::from_fn(|index| entry[index]));
                     let expires =
                         i64::from_be_bytes(std::array::from_fn(|index| entry[16 + index]));
@@ -95,6 +95,11 @@ impl KeyIndex {
         self.recent[bucket(key)].insert(key, Entry { expires, event });
         self.unlogged.extend(key.0.into_iter().chain(expires.to_be_bytes()));
         event
+    }
+
+    /// Links `key` to its event again, for as long as that exists.
+    pub(super) fn restore(&self, connection: &Connection, key: Key, event: i64) -> Result<()> {
+        connection.execute("INSERT INTO keys VALUES (?, 0, ?)", params![key.0, event]).map(drop)
     }
 
     /// Writes this transaction's keys to the log.

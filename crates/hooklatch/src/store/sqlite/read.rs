@@ -51,7 +51,7 @@ impl Database {
         ))?;
         let with_head = |found: &rusqlite::Row<'_>| {
             let (id, mut row) = columns::status(found)?;
-            columns::load_head(&transaction, id, &mut row).map(|()| row)
+            columns::salvage(&transaction, id, &mut row, false).map(|()| row)
         };
         query
             .query_map(params![endpoint, state as u8, due, key.0], with_head)?
@@ -69,6 +69,6 @@ impl Database {
             .prepare_cached(query)?
             .query_row(params![entry.event, endpoint], columns::status);
         let Some((id, mut row)) = found.optional()? else { return Ok(None) };
-        columns::load_payload(&transaction, id, &mut row).map(|()| Some(row))
+        columns::salvage(&transaction, id, &mut row, true).map(|()| Some(row))
     }
 }

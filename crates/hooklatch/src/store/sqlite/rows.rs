@@ -1,5 +1,7 @@
 //! One endpoint's rows, inside a commit's transaction.
 
+use bytes::Bytes;
+use foldhash::HashMap;
 use hooklatch_providers::Key;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
@@ -20,7 +22,16 @@ pub(super) struct Rows<'a> {
     endpoint: i64,
     counts: Counts,
     stored_counts: Counts,
-    pub(super) has_space: bool,
+    limits: &'a Limits,
+}
+
+/// What a transaction must keep away from.
+#[derive(Default)]
+pub(super) struct Limits {
+    /// Only the reserve of disk space is left, so no new event is stored.
+    pub(super) is_full: bool,
+    /// The events whose payloads SQLite cannot read or delete, each with its head if that is whole.
+    pub(super) damaged: HashMap<i64, Bytes>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,21 +46,13 @@ impl<'a> Rows<'a> {
         keys: &'a mut KeyIndex,
         meta: &'a mut Meta,
         name: &'a str,
+        limits: &'a Limits,
     ) -> Result<Self, Error> {
         let query = "SELECT id, waiting, running, dead, done FROM endpoints WHERE name = ?";
         let found = connection.prepare_cached(query)?.query_row([name], |row| row.try_into());
         let (endpoint, waiting, running, dead, done) = found.optional()?.unwrap_or_default();
         let counts = Counts { by_state: [waiting, running, dead], done };
-        Ok(Self {
-            connection,
-            keys,
-            meta,
-            name,
-            endpoint,
-            counts,
-            stored_counts: counts,
-            has_space: true,
-        })
+        Ok(Self { connection, keys, meta, name, endpoint, counts, stored_counts: counts, limits })
     }
 
     pub(super) fn close(self) -> Result<(), Error> {
@@ -61,6 +64,20 @@ impl<'a> Rows<'a> {
             .execute([waiting, running, dead, done, self.endpoint])?;
         }
         Ok(())
+    }
+
+    /// Runs a statement on a payload, unless that is known to be damaged. Its pages then stay in use.
+    fn with_payload(
+        &self,
+        id: i64,
+        run: impl FnOnce() -> rusqlite::Result<()>,
+    ) -> Result<(), Error> {
+        if self.limits.damaged.contains_key(&id) {
+            return Ok(());
+        }
+        run().map_err(|error| {
+            if columns::is_damage(&error) { Error::DamagedPayload(id) } else { error.into() }
+        })
     }
 
     fn statement(&self, sql: &str) -> rusqlite::Result<CachedStatement<'a>> {
@@ -83,7 +100,7 @@ impl Table for Rows<'_> {
     }
 
     fn has_space_for(&self, _: &NewEvent) -> bool {
-        self.has_space
+        !self.limits.is_full
     }
 
     fn find(&mut self, key: Key) -> Result<Option<Found<Self>>, Error> {
@@ -105,7 +122,16 @@ impl Table for Rows<'_> {
     }
 
     fn load(&mut self, id: i64, row: &mut Row) -> Result<(), Error> {
-        Ok(columns::load_payload(self.connection, id, row)?)
+        // Results find a row by its key. One that has lapsed may have lost that link.
+        if (row.lapses > 0 || row.damage.is_some())
+            && self.keys.find(self.connection, row.key)?.is_none()
+        {
+            self.keys.restore(self.connection, row.key, id)?;
+        }
+        if let Some(head) = self.limits.damaged.get(&id) {
+            (row.payload.head, row.damage) = (head.clone(), Some(columns::UNREADABLE.into()));
+        }
+        self.with_payload(id, || columns::load_payload(self.connection, id, row))
     }
 
     fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<(), Error> {
@@ -146,8 +172,8 @@ impl Table for Rows<'_> {
             .execute(params![*state as u8, due, lease.cast_signed(), attempts, lapses, reason, id])?;
         // The payload is unread here, so a head is a new one.
         if !payload.head.is_empty() {
-            self.statement("UPDATE payloads SET head = ? WHERE id = ?")?
-                .execute(params![&payload.head[..], id])?;
+            let mut update = self.statement("UPDATE payloads SET head = ? WHERE id = ?")?;
+            self.with_payload(id, || update.execute(params![&payload.head[..], id]).map(drop))?;
         }
         Ok(())
     }
@@ -156,7 +182,7 @@ impl Table for Rows<'_> {
         self.counts.by_state[was as usize] -= 1;
         self.counts.done += i64::from(was == State::Running);
         self.statement("DELETE FROM events WHERE id = ?")?.execute([id])?;
-        self.statement("DELETE FROM payloads WHERE id = ?")?.execute([id])?;
-        Ok(())
+        let mut delete = self.statement("DELETE FROM payloads WHERE id = ?")?;
+        self.with_payload(id, || delete.execute([id]).map(drop))
     }
 }
