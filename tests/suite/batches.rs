@@ -76,6 +76,19 @@ pub async fn check_clock_jumps(store: &impl Store, shift: impl Fn(i64)) {
     assert_eq!(claim().await, 0);
     shift(16_000);
     assert_eq!(claim().await, 1, "a jump back does not stretch them");
+
+    shift(2 * YEAR);
+    commit(store, batch([], DAY, 0, 10)).await;
+    assert_eq!(pass_through(store, 2..4, 30 * DAY, 0).await, 2);
+    shift(-YEAR);
+    assert_eq!(pass_through(store, 2..5, 30 * DAY, 0).await, 1);
+    shift(YEAR + 3000);
+    let admissions = commit(store, batch(2..5, DAY, 0, 0)).await.admissions;
+    assert_eq!(
+        admissions,
+        [Admission::Duplicate; 3],
+        "nor does it expire keys once it is put right"
+    );
 }
 
 /// A wall clock that moves only when it is told to, in milliseconds.

@@ -11,11 +11,11 @@ use hooklatch_tests::redis::{Cluster, Sentinels, Server};
 use crate::batches::Clock;
 use crate::rig::*;
 
-/// Moves the store's clock, which is the server's plus a stored offset.
+/// Moves the store's clock, by the field that its scripts add to the server's time.
 pub fn shift_redis_clock<'a>(primaries: impl IntoIterator<Item = &'a Server>, millis: i64) {
     for primary in primaries {
         for meta in primary.query::<Vec<String>>("KEYS hooklatch:*:meta").unwrap() {
-            primary.run(&format!("HINCRBY {meta} clock_offset {millis}"));
+            primary.run(&format!("HINCRBY {meta} test_shift {millis}"));
         }
     }
 }

@@ -83,7 +83,7 @@ impl Database {
 
         let mut receipts = Vec::with_capacity(batch.work.len());
         for work in &batch.work {
-            let now = meta.now;
+            let now = meta.clock.now;
             let mut rows = Rows::open(&transaction, &mut keys, &mut meta, &work.endpoint, limits)?;
             receipts.push(table::commit(&mut rows, batch, work, now)?);
             rows.close()?;
@@ -95,9 +95,7 @@ impl Database {
         }
 
         // An idle poll changes nothing, and so costs no fsync.
-        if transaction.total_changes() != changes_before
-            || (Meta { now: stored.now, ..meta }) != stored
-        {
+        if transaction.total_changes() != changes_before || meta.must_replace(stored) {
             meta.write(&transaction)?;
         }
         transaction.commit()?;

@@ -120,8 +120,8 @@ impl KeyIndex {
             let bucket_size = self.step(connection, meta)?;
             meta.step_credit += (bucket_size / 8).clamp(KEYS_PER_STEP.0, KEYS_PER_STEP.1);
         }
-        if meta.now - meta.stepped_at >= 60_000 {
-            meta.stepped_at = meta.now;
+        if meta.clock.now - meta.stepped_at >= 60_000 {
+            meta.stepped_at = meta.clock.now;
             (0..STEPS_PER_MINUTE).try_for_each(|_| self.step(connection, meta).map(drop))?;
         }
         if meta.step > before {
@@ -152,13 +152,14 @@ impl KeyIndex {
         let survey = "SELECT count(*), min(expires) FROM keys WHERE key BETWEEN ? AND ?";
         let (count, earliest): (i64, Option<i64>) =
             connection.prepare_cached(survey)?.query_row([first, last], |row| row.try_into())?;
-        if earliest.is_none_or(|earliest| earliest > meta.now) {
+        if earliest.is_none_or(|earliest| earliest > meta.clock.now) {
             return Ok(count);
         }
         let sweep = "DELETE FROM keys WHERE key BETWEEN ? AND ? AND expires <= ?
             AND NOT EXISTS (SELECT 1 FROM events WHERE id = keys.event)";
         Ok(count
-            - connection.prepare_cached(sweep)?.execute(params![first, last, meta.now])? as i64)
+            - connection.prepare_cached(sweep)?.execute(params![first, last, meta.clock.now])?
+                as i64)
     }
 }
 

@@ -4,12 +4,11 @@ use std::time::SystemTime;
 
 use rusqlite::{Connection, Result};
 
-use crate::store::clock::millis;
+use crate::store::clock::{Clock, millis};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Meta {
-    pub(super) now: i64,
-    pub(super) clock_offset: i64,
+    pub(super) clock: Clock,
     pub(super) next_event: i64,
     pub(super) step: i64,
     pub(super) step_credit: i64,
@@ -20,24 +19,27 @@ impl Meta {
     pub(super) fn read(connection: &Connection) -> Result<Self> {
         let query =
             "SELECT clock, clock_offset, next_event, step, step_credit, stepped_at FROM meta";
-        let (now, clock_offset, next_event, step, step_credit, stepped_at) =
+        let (now, offset, next_event, step, step_credit, stepped_at) =
             connection.prepare_cached(query)?.query_row([], |row| row.try_into())?;
-        Ok(Self { now, clock_offset, next_event, step, step_credit, stepped_at })
+        Ok(Self { clock: Clock { now, offset }, next_event, step, step_credit, stepped_at })
     }
 
-    /// Moves the clock on. If the system's was set back, ours carries on from where it was, so that
-    /// no lease or retry waits for the lost time to pass again.
+    /// Moves the clock on.
     pub(super) fn at(self, system_time: SystemTime) -> Self {
         let system = millis(system_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-        let now = self.now.max(system + self.clock_offset);
-        Self { now, clock_offset: now - system, ..self }
+        Self { clock: self.clock.at(system), ..self }
+    }
+
+    /// Whether it differs from `stored` by more than the passing of time.
+    pub(super) fn must_replace(self, stored: Self) -> bool {
+        self.clock.must_replace(stored.clock) || Self { clock: stored.clock, ..self } != stored
     }
 
     pub(super) fn write(&self, connection: &Connection) -> Result<()> {
         let query = "UPDATE meta SET clock = ?, clock_offset = ?, next_event = ?, step = ?, step_credit = ?, stepped_at = ?";
         let values = [
-            self.now,
-            self.clock_offset,
+            self.clock.now,
+            self.clock.offset,
             self.next_event,
             self.step,
             self.step_credit,

@@ -14,7 +14,7 @@ use crate::store::{Position, Row, State, Stats};
 impl Database {
     pub(super) fn stats(&mut self, system_time: SystemTime) -> Result<Vec<Stats>> {
         let transaction = self.connection.transaction()?;
-        let now = Meta::read(&transaction)?.at(system_time).now;
+        let now = Meta::read(&transaction)?.at(system_time).clock.now;
         let mut query = transaction.prepare_cached(
             "SELECT name, waiting, running, dead, done,
                 (SELECT min(accepted) FROM events INDEXED BY waiting_by_age WHERE endpoint = endpoints.id AND state = 0)

@@ -95,7 +95,7 @@ impl Table for Rows<'_> {
 
     fn knows(&mut self, event: &NewEvent) -> Result<bool, Error> {
         let Some(entry) = self.keys.find(self.connection, event.key)? else { return Ok(false) };
-        Ok(entry.expires > self.meta.now
+        Ok(entry.expires > self.meta.clock.now
             || self.statement("SELECT 1 FROM events WHERE id = ?")?.exists([entry.event])?)
     }
 
@@ -139,7 +139,7 @@ impl Table for Rows<'_> {
             self.connection.execute("INSERT INTO endpoints (name) VALUES (?)", [self.name])?;
             self.endpoint = self.connection.last_insert_rowid();
         }
-        let now = self.meta.now;
+        let now = self.meta.clock.now;
         let id = self.keys.insert(self.meta, row.key, now + millis(event.retention));
         self.counts.by_state[row.state as usize] += 1;
 

@@ -178,8 +178,8 @@ end
 
 local format = stored_format or FORMAT
 if format ~= FORMAT and is_from_a_service then
-  format, upgraded_at = FORMAT, now_text
-  call('HSET', META, 'format', format, 'upgraded_at', upgraded_at)
+  format = FORMAT
+  call('HSET', META, 'format', format, 'upgraded_at', now_text)
 end
 
 local receipts, must_write = {}, is_probe or must_save_clock
@@ -189,7 +189,7 @@ for number = 1, ENDPOINTS do
   must_write = must_write or has_written
 end
 if must_write then
-  call('HSET', META, 'format', format, 'partitions', PARTITIONS, 'clock', now_text, 'clock_offset', text(now - system_time))
+  call('HSET', META, 'format', format, 'partitions', PARTITIONS, 'clock', now_text, 'clock_offset', text(offset))
 end
 if has_waiting then
   call('XADD', WAKE, 'MAXLEN', '1', '*', 'waiting', '')

@@ -45,18 +45,29 @@ local function push_pair(list, first, second)
   list[length + 2] = second
 end
 
-local stored_format, stored_partitions, last_time, stored_offset, upgraded_at =
-  unpack(call('HMGET', META, 'format', 'partitions', 'clock', 'clock_offset', 'upgraded_at'))
+local stored_format, stored_partitions, last_time, last_offset, test_shift =
+  unpack(call('HMGET', META, 'format', 'partitions', 'clock', 'clock_offset', 'test_shift'))
 if stored_format and tonumber(stored_format) > tonumber(FORMAT) then
   return redis.error_reply('FORMAT ' .. stored_format)
 elseif stored_partitions and stored_partitions ~= PARTITIONS then
   return redis.error_reply('LAYOUT this namespace was moved between a cluster and a single primary: use a new one')
 end
 
--- If the server's time was set back, ours carries on from where it was.
+-- A clock that follows the server's, and never runs backwards: `Clock` in clock.rs explains it.
+-- A server's time cannot be set, so tests add to it.
+local LONGEST_STEP = 60000
 local time = call('TIME')
-local system_time = time[1] * 1000 + math.floor(time[2] / 1000)
-local now = math.max(system_time + (tonumber(stored_offset) or 0), tonumber(last_time) or 0)
-local must_save_clock = now - system_time ~= (tonumber(stored_offset) or 0)
+local system_time = time[1] * 1000 + math.floor(time[2] / 1000) + (tonumber(test_shift) or 0)
+last_time = tonumber(last_time) or 0
+last_offset = tonumber(last_offset) or 0
+local step = system_time + last_offset - last_time
+local now = last_time
+if system_time >= last_time then
+  now = system_time
+elseif step >= 0 and step <= LONGEST_STEP then
+  now = last_time + step
+end
+local offset = now - system_time
+local must_save_clock = offset ~= last_offset or (offset > 0 and now - last_time > LONGEST_STEP / 2)
 local now_text = text(now)
 
