@@ -94,6 +94,24 @@ async fn metrics_outlive_an_exporters_idle_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_is_forgotten_early_is_logged_and_counted() {
+    use crate::batches::{DAY, pass_through};
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let store = MemoryStore::with_capacity(1 << 20, 100);
+    take_log();
+    for round in 0..20 {
+        pass_through(&store, round * 10..round * 10 + 10, SECOND, 0).await;
+        tokio::time::advance(2 * SECOND).await;
+    }
+    assert_eq!((take_log(), recorder.handle().render()), Default::default(), "these had expired");
+
+    pass_through(&store, 1000..2000, DAY, 0).await;
+    assert_eq!(take_log().matches("Raise `MemoryStore::with_capacity`").count(), 1);
+    assert!(recorder.handle().render().contains(r#"keys_forgotten_total{webhook_endpoint="e"} "#));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_warning_comes_at_half_the_senders_limit() {
     take_log();
     let rig = Rig::on(MemoryStore::new(), |layer| layer.backlog_limit(1), hang);

@@ -71,6 +71,11 @@ pub(crate) fn publish_backlog(endpoint: &str, backlog: u64, dead: u64, oldest_wa
     set("hooklatch_oldest_waiting_seconds", oldest_waiting.as_secs_f64());
 }
 
+#[cfg(feature = "memory")]
+pub(crate) fn count_forgotten_key(endpoint: &Arc<str>) {
+    Series::new("hooklatch_keys_forgotten_total", endpoint, []).add(1);
+}
+
 fn deliveries(endpoint: &Arc<str>, outcome: &'static str, reason: &'static str) -> Series {
     let labels = [Label::new("outcome", outcome), Label::new("reason", reason)];
     Series::new("hooklatch_deliveries_total", endpoint, labels)

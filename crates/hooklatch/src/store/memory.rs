@@ -10,6 +10,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hooklatch_providers::Key;
+use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
@@ -20,6 +21,8 @@ use super::table::{self, Found, Table};
 use super::{
     Batch, NewEvent, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait,
 };
+use crate::meters;
+use crate::throttle::Throttle;
 
 /// What a row and its index entries take beside the payload.
 const ROW_OVERHEAD: usize = 384;
@@ -34,8 +37,8 @@ pub struct MemoryStore(Arc<Mutex<Memory>>);
 struct Memory {
     started: Instant,
     endpoints: HashMap<Arc<str>, Rows>,
-    /// When each finished key expires. A cache may evict, so unfinished events are not in it.
-    finished: Cache<Key, i64, RandomState>,
+    /// A cache may evict, so unfinished events are not in it.
+    finished: Cache<Key, Finished, RandomState>,
     free_bytes: usize,
 }
 
@@ -50,6 +53,9 @@ struct Rows {
     /// It has stored an event, and was not only asked for one.
     is_used: bool,
 }
+
+/// A finished event's endpoint, and when its key expires.
+type Finished = (Arc<str>, i64);
 
 struct Stored {
     row: Row,
@@ -66,18 +72,28 @@ impl MemoryStore {
     }
 
     /// A store that refuses new events past `bytes`, and forgets the oldest finished keys past `keys`.
+    /// A key that is forgotten before its retention has passed is logged and counted.
     pub fn with_capacity(bytes: usize, keys: u64) -> Self {
+        let (started, throttle) = (Instant::now(), Throttle::default());
+        let on_eviction = move |_, (endpoint, expires): Finished, cause: RemovalCause| {
+            if cause.was_evicted() && expires > millis(started.elapsed()) {
+                meters::count_forgotten_key(&endpoint);
+                if throttle.allows("forgotten") {
+                    tracing::warn!(
+                        endpoint = &*endpoint,
+                        "the memory store holds {keys} keys, and forgets some before their retention \
+                         has passed, so a duplicate can run again. Raise `MemoryStore::with_capacity`"
+                    );
+                }
+            }
+        };
         // The default policy may turn the newest key away, and that is the one a sender repeats.
         let finished = Cache::builder()
             .max_capacity(keys)
             .eviction_policy(EvictionPolicy::lru())
+            .eviction_listener(on_eviction)
             .build_with_hasher(RandomState::default());
-        let memory = Memory {
-            started: Instant::now(),
-            endpoints: HashMap::default(),
-            finished,
-            free_bytes: bytes,
-        };
+        let memory = Memory { started, endpoints: HashMap::default(), finished, free_bytes: bytes };
         Self(Arc::new(Mutex::new(memory)))
     }
 }
@@ -101,7 +117,8 @@ impl Store for MemoryStore {
         let now = millis(started.elapsed());
         let receipts = batch.work.iter().map(|work| {
             let rows = endpoints.entry(work.endpoint.clone()).or_default();
-            let mut table = Transaction { rows, finished, free_bytes, now };
+            let mut table =
+                Transaction { endpoint: &work.endpoint, rows, finished, free_bytes, now };
             let Ok(receipt) = table::commit(&mut table, &batch, work, now);
             receipt
         });
@@ -166,8 +183,9 @@ impl Store for MemoryStore {
 }
 
 struct Transaction<'a> {
+    endpoint: &'a Arc<str>,
     rows: &'a mut Rows,
-    finished: &'a Cache<Key, i64, RandomState>,
+    finished: &'a Cache<Key, Finished, RandomState>,
     free_bytes: &'a mut usize,
     now: i64,
 }
@@ -182,7 +200,7 @@ impl Table for Transaction<'_> {
 
     fn knows(&mut self, event: &NewEvent) -> Result<bool, Infallible> {
         Ok(self.rows.by_key.contains_key(&event.key)
-            || self.finished.get(&event.key).is_some_and(|expires| expires > self.now))
+            || self.finished.get(&event.key).is_some_and(|(_, expires)| expires > self.now))
     }
 
     fn has_space_for(&self, event: &NewEvent) -> bool {
@@ -238,7 +256,7 @@ impl Table for Transaction<'_> {
         *self.free_bytes += stored.size;
         self.rows.done += u64::from(was == State::Running);
         if stored.expires > self.now {
-            self.finished.insert(key, stored.expires);
+            self.finished.insert(key, (self.endpoint.clone(), stored.expires));
         }
         Ok(())
     }
