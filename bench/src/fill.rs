@@ -18,11 +18,7 @@ pub async fn hooklatch(location: &str, keys: usize) {
     let (store, mut random) = (storage::open(location).await, fastrand::Rng::new());
     let (retention, mut updates) = (Duration::from_secs(7 * 24 * 3600), Vec::new());
     for count in std::iter::repeat_n(BATCH, keys / BATCH).chain([0]) {
-        let event = |_| NewEvent {
-            key: Key(random.u128(..).to_be_bytes()),
-            retention,
-            payload: Payload::default(),
-        };
+        let event = |_| NewEvent::new(Key(random.u128(..).to_be_bytes()), retention, Payload::default());
         let work = Work {
             endpoint: "0".into(),
             updates,

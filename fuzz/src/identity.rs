@@ -44,9 +44,7 @@ fn identify(body: &[u8]) -> (Key, Option<Vec<Option<Value>>>) {
         let event_type = event_type.as_ref().and_then(Value::as_str).unwrap_or_default();
         let reuses_ids = field("readMessagesCount").is_some()
             || ["creator.message.read", "message.read"].contains(&event_type)
-            || ["creator.subscription.", "app.subscription."]
-                .iter()
-                .any(|start| event_type.starts_with(start));
+            || event_type.contains("subscription.");
         [id].into_iter().chain(reuses_ids.then(|| scalar(field("timestamp")))).collect()
     });
     (identity.key("e", None, None), parts)

@@ -13,7 +13,7 @@ pub fn check(head: &[u8]) {
     block_on(async {
         let (store, key) = (MemoryStore::new(), Key([1; 16]));
         let payload = Payload { head: head.to_vec().into(), body: "money".into() };
-        let accepts = vec![NewEvent { key, retention: Duration::ZERO, payload }];
+        let accepts = vec![NewEvent::new(key, Duration::ZERO, payload)];
         let work =
             vec![Work { endpoint: "e".into(), accepts, backlog_limit: 1, ..Work::default() }];
         store.commit(0, Batch { work, ..Batch::default() }.into()).await.unwrap();

@@ -26,7 +26,7 @@ pub fn batch(
     let payload = Payload { head: "head".into(), body: vec![7; bytes].into() };
     let accepts = numbers
         .into_iter()
-        .map(|number| NewEvent { key: key(number), retention, payload: payload.clone() })
+        .map(|number| NewEvent::new(key(number), retention, payload.clone()))
         .collect();
     let work = Work {
         endpoint: "e".into(),

@@ -58,6 +58,7 @@ fn fanvue_reuses_ids_for_receipts_and_transitions() {
         (r#""eventId":"x","readMessagesCount":0"#, true),
         (r#""id":"x","type":"creator.subscription.deactivated""#, true),
         (r#""id":"x","type":"app.subscription.renewed""#, true),
+        (r#""id":"x","type":"checkout_link.subscription.cancel_at_period_end_changed""#, true),
         (r#""id":"x","type":"creator.payment.succeeded""#, false),
         (r#""id":null,"eventId":"x""#, false),
     ];
@@ -143,6 +144,26 @@ fn the_changelogs_line_restores_the_rule_of_0_1() {
     assert!(bare(include_str!("../../CHANGELOG.md")).contains(&bare(line)));
     let key = identify(&provider, &[], r#"{"id":"evt_1"}"#).key("synapse", None, None);
     assert_eq!(key.to_string(), "9a9da81168965a466c6b065321c312e5");
+}
+
+#[test]
+fn one_slack_event_that_reaches_two_apps_is_two_events() {
+    let event =
+        |app, team| format!(r#"{{"event_id":"Ev1","api_app_id":"{app}","team_id":"{team}"}}"#);
+    assert!(!is_one_event(&Provider::slack(), &event("A1", "T1"), &event("A2", "T1")));
+    assert!(is_one_event(&Provider::slack(), &event("A1", "T1"), &event("A1", "T2")));
+}
+
+#[test]
+fn synapse_under_svixs_scheme_falls_back_to_the_signed_id() {
+    let verifier = Provider::synapse().with_scheme(Scheme::standard()).secret(SECRET).unwrap();
+    for (body, is_one_event) in [(&br#"{"id":"evt_1"}"#[..], true), (b"{}", false)] {
+        let [first, second] = ["msg_1", "msg_2"].map(|id| {
+            let headers = verifier.sign(id, body).unwrap();
+            verifier.verify(&headers, body).unwrap().identity().key("e", None, None)
+        });
+        assert_eq!(first == second, is_one_event);
+    }
 }
 
 #[test]

@@ -30,4 +30,5 @@ mod simulator;
 mod sqlite;
 mod templates;
 mod tenants;
+mod upgrade;
 mod worker;

@@ -240,10 +240,8 @@ async fn run(
                     head: format!("head {number}").into(),
                     body: format!("body {number}").into(),
                 };
-                let event = |(index, retention)| NewEvent {
-                    key: key(index),
-                    retention: hours(retention),
-                    payload: payload.clone(),
+                let event = |(index, retention)| {
+                    NewEvent::new(key(index), hours(retention), payload.clone())
                 };
                 let work = Work {
                     endpoint: endpoint.clone(),

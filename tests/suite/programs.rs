@@ -15,14 +15,8 @@ use serde_json::Value;
 /// Cargo builds another package's binaries for no test, so this does.
 pub fn path(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let mut build = Command::new(env!("CARGO"));
+        let mut build = outside_cargo(env!("CARGO"));
         build.args(["build", "--quiet", "--workspace", "--bins", "--examples"]);
-        // Build scripts watch these, and would run again under this package's values.
-        for (name, _) in std::env::vars().filter(|(name, _)| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            build.env_remove(name);
-        }
         assert!(
             build
                 .args((!cfg!(debug_assertions)).then_some("--release"))
@@ -33,6 +27,17 @@ pub fn path(name: &str) -> PathBuf {
         Path::new(env!("CARGO_BIN_EXE_soak")).parent().unwrap().into()
     });
     DIRECTORY.join(name)
+}
+
+/// Build scripts watch cargo's variables, and would run again under this package's values.
+pub fn outside_cargo(program: &str) -> Command {
+    let mut command = Command::new(program);
+    let is_cargos =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for name in std::env::vars().map(|(name, _)| name).filter(is_cargos) {
+        command.env_remove(name);
+    }
+    command
 }
 
 pub fn sqlite(directory: &tempfile::TempDir) -> String {

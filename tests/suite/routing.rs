@@ -97,6 +97,21 @@ async fn the_key_has_the_route_but_not_the_path_or_query() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn renaming_a_path_parameter_changes_no_key() {
+    let store = MemoryStore::new();
+    for (route, expected) in
+        [("/a/{creator}", "200 accepted"), ("/a/{creator_id}", "200 duplicate")]
+    {
+        let (inbox, worker) = Inbox::new(store.clone());
+        let app = Router::new()
+            .route(route, post(async || ()))
+            .route_layer(inbox.layer("fanvue", fanvue()));
+        worker.spawn(app.clone());
+        assert_eq!(call(&app, message(1).request(&fanvue(), "/a/ada")).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_body_over_the_extractors_limit_is_handled() {
     let (inbox, worker) = Inbox::new(MemoryStore::new());
     let verifier = Provider::fanvue().with_body_limit(4 << 20).secret(SECRET).unwrap();

@@ -130,11 +130,8 @@ async fn a_worker_leaves_unknown_endpoints_alone() {
 #[tokio::test(start_paused = true)]
 async fn a_damaged_request_is_a_dead_letter_that_keeps_its_body() {
     let (store, key) = (MemoryStore::new(), Key([1; 16]));
-    let accepts = vec![NewEvent {
-        key,
-        retention: SECOND,
-        payload: Payload { head: "junk".into(), body: "money".into() },
-    }];
+    let accepts =
+        vec![NewEvent::new(key, SECOND, Payload { head: "junk".into(), body: "money".into() })];
     let work =
         vec![Work { endpoint: "fanvue".into(), accepts, backlog_limit: 1, ..Work::default() }];
     assert_eq!(

@@ -28,11 +28,17 @@ pub(crate) fn by_signed_id_or_body(delivery: &Delivery<'_>) -> Identity {
     envelope.describe(identity)
 }
 
-/// The body's `id`, for a sender that gives each event its own.
+/// The body's `id`, for a sender that gives each event its own. Without one, the id header.
 pub(crate) fn by_body_id(delivery: &Delivery<'_>) -> Identity {
     let envelope = Envelope::of(delivery.fields(NAMES));
-    let identity = Identity::new(envelope.id.clone());
-    envelope.describe(identity)
+    let id = envelope.id.clone().filter(Field::is_scalar).or_else(|| delivery.id());
+    envelope.describe(Identity::new(id))
+}
+
+/// What both rules were in storage format 1.
+pub(crate) fn by_body_id_alone(delivery: &Delivery<'_>) -> Identity {
+    let [id] = delivery.fields(["id"]);
+    Identity::new(id)
 }
 
 impl<'a> Envelope<'a> {

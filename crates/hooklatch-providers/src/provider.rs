@@ -27,6 +27,8 @@ pub struct Provider {
     name: &'static str,
     pub(crate) scheme: Arc<Scheme>,
     pub(crate) identify: Arc<dyn Fn(&Delivery<'_>) -> Identity + Send + Sync>,
+    /// The rule of storage format 1, where that was another.
+    pub(crate) former_rule: Option<fn(&Delivery<'_>) -> Identity>,
     pub(crate) handshake: Option<Handshake>,
     pub(crate) probe: Option<fn(&[u8]) -> bool>,
     pub(crate) tolerance: Duration,
@@ -58,6 +60,7 @@ impl Provider {
             name,
             scheme: Arc::new(scheme),
             identify: Arc::new(envelope::by_signed_id_or_body),
+            former_rule: Some(envelope::by_body_id_alone),
             handshake: None,
             probe: None,
             tolerance: Duration::from_secs(300),
@@ -96,7 +99,12 @@ impl Provider {
         rule: impl Fn(&Delivery<'_>) -> Identity + Send + Sync + 'static,
     ) -> Self {
         self.identify = Arc::new(rule);
+        self.former_rule = None;
         self
+    }
+
+    pub(crate) fn with_former_rule(self, rule: fn(&Delivery<'_>) -> Identity) -> Self {
+        Self { former_rule: Some(rule), ..self }
     }
 
     /// How far a signed timestamp may be from the clock, either way. Default: 300 s.

@@ -105,6 +105,13 @@ impl<'a> Delivery<'a> {
         (self.provider.identify)(self).complete(self.body)
     }
 
+    /// Applies the rule of hooklatch 0.1, to recognise a copy of an event that it stored.
+    pub fn former_identity(&self) -> Identity {
+        self.provider
+            .former_rule
+            .map_or_else(|| self.identity(), |rule| rule(self).complete(self.body))
+    }
+
     /// The named top-level members of a JSON body. Each call reads the whole body once.
     pub fn fields<const N: usize>(&self, names: [&str; N]) -> [Option<Field<'a>>; N] {
         Field::members(self.body, names)

@@ -6,11 +6,15 @@ impl Provider {
     pub fn fanvue() -> Self {
         let mut provider = Self::new("fanvue", Scheme::timestamped("x-fanvue-signature", "v0"));
         provider.probe = Some(is_probe);
-        provider.with_identity(identify).with_retention(DAY).with_failure_limit(20)
+        provider
+            .with_identity(|delivery| identify(delivery, reuses_ids))
+            .with_former_rule(|delivery| identify(delivery, reused_ids_in_format_1))
+            .with_retention(DAY)
+            .with_failure_limit(20)
     }
 }
 
-fn identify(delivery: &Delivery<'_>) -> Identity {
+fn identify(delivery: &Delivery<'_>, reuses_ids: fn(&str) -> bool) -> Identity {
     let [id, legacy_id, event_type, time, read_count] =
         delivery.fields(["id", "eventId", "type", "timestamp", "readMessagesCount"]);
     let mut identity = Identity::new(id.or(legacy_id));
@@ -22,7 +26,12 @@ fn identify(delivery: &Delivery<'_>) -> Identity {
 }
 
 /// One id serves every read receipt of a conversation, and every repeat of a transition.
+/// That is documented for creators' and apps' subscriptions, and assumed for the other kinds.
 fn reuses_ids(event_type: &str) -> bool {
+    reused_ids_in_format_1(event_type) || event_type.contains("subscription.")
+}
+
+fn reused_ids_in_format_1(event_type: &str) -> bool {
     matches!(event_type, "creator.message.read" | "message.read")
         || event_type.starts_with("creator.subscription.")
         || event_type.starts_with("app.subscription.")

@@ -19,17 +19,29 @@ impl Provider {
         provider.probe = Some(is_ssl_check);
         provider
             .with_identity(identify)
+            .with_former_rule(|delivery| {
+                let [id] = delivery.fields(["event_id"]);
+                Identity::new(id)
+            })
             .with_timeout(Duration::from_secs(3))
             .with_retention(2 * DAY)
     }
 }
 
 fn identify(delivery: &Delivery<'_>) -> Identity {
-    let [id, outer_type, event, event_time, limited_at] =
-        delivery.fields(["event_id", "type", "event", "event_time", "minute_rate_limited"]);
+    let [id, app, outer_type, event, event_time, limited_at] = delivery.fields([
+        "event_id",
+        "api_app_id",
+        "type",
+        "event",
+        "event_time",
+        "minute_rate_limited",
+    ]);
     // `event_time` is in whole seconds, so events often tie on it.
     let [event_type, fine_time] = event.map_or([None, None], |e| e.fields(["type", "event_ts"]));
-    Identity::new(id)
+    // A message that reaches two apps has one `event_id`.
+    app.into_iter()
+        .fold(Identity::new(id), |identity, app| identity.and(Some(app)))
         .with_type(event_type.or(outer_type))
         .with_time(fine_time.or(event_time).or(limited_at))
 }

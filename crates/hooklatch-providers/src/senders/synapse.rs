@@ -10,6 +10,7 @@ impl Provider {
     pub fn synapse() -> Self {
         Self::new("synapse", Scheme::hmac("x-synapse-signature").optional_prefix("sha256="))
             .with_identity(envelope::by_body_id)
+            .with_former_rule(envelope::by_body_id_alone)
             .with_failure_limit(10)
     }
 }

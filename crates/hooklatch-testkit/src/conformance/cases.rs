@@ -168,6 +168,15 @@ pub(super) async fn a_lease_is_released_by_its_token(case: Case<'_>) {
     );
 }
 
+pub(super) async fn a_lookup_stores_nothing(case: Case<'_>) {
+    case.commit(1, LONG, case.accepts([1], 1)).await;
+    let mut work = case.accepts([2], 0);
+    work.accepts.splice(..0, [1, 2, 3].map(|number| NewEvent::lookup(case.key(number))));
+    let admissions = case.commit(2, LONG, work).await.admissions;
+    assert_eq!(admissions, [Duplicate, Full, Full, New], "a lookup says whether a key is known");
+    assert_eq!(case.counts().await, [1, 1, 0, 0], "and stores nothing");
+}
+
 pub(super) async fn a_refusal_says_why(case: Case<'_>) {
     case.commit(1, LONG, case.accepts([1, 2, 3], 2)).await;
     let updates = [(1, Leased(1)), (2, Leased(2)), (3, Leased(0)), (4, Leased(1)), (5, Dead)]

@@ -52,6 +52,7 @@ pub async fn check_store(store: &dyn Store, advance: impl AsyncFn(Duration)) {
     cases::the_backlog_goes_first(case("order"), &pass_short).await;
     cases::a_claim_is_bounded_in_bytes(case("bytes")).await;
     cases::a_lease_is_released_by_its_token(case("release")).await;
+    cases::a_lookup_stores_nothing(case("lookup")).await;
     cases::a_refusal_says_why(case("why")).await;
     cases::a_lease_excludes_and_renews(case("renew"), &pass_short).await;
     cases::a_stale_lease_is_fenced(case("stale"), &pass_short).await;
@@ -91,7 +92,7 @@ impl<'a> Case<'a> {
             head: format!("head {number}").into(),
             body: format!("body {number}").into(),
         };
-        NewEvent { key: self.key(number), retention: LONG, payload }
+        NewEvent::new(self.key(number), LONG, payload)
     }
 
     fn work(&self) -> Work {

@@ -57,7 +57,7 @@ pub(super) struct Accept {
 pub(super) struct Waiter {
     pub(super) reply: oneshot::Sender<Admission>,
     /// The event's bytes count for as long as it is here, even once its client has gone.
-    pub(super) _bytes: Reservation,
+    pub(super) _bytes: Option<Reservation>,
 }
 
 impl Queue {

@@ -60,7 +60,7 @@ impl Writer {
         &self,
         endpoint: &Endpoint,
         event: NewEvent,
-        bytes: Reservation,
+        bytes: Option<Reservation>,
     ) -> Result<Admission, Refused> {
         let (reply, admission) = oneshot::channel();
         let queue = &self.queues[self.partition(event.key)];
@@ -70,6 +70,11 @@ impl Writer {
             waiter: Waiter { reply, _bytes: bytes },
         })?;
         admission.await.map_err(|_| Refused::ShuttingDown)
+    }
+
+    /// Whether the store remembers `key`.
+    pub(crate) async fn knows(&self, endpoint: &Endpoint, key: Key) -> Result<bool, Refused> {
+        Ok(self.accept(endpoint, NewEvent::lookup(key), None).await? == Admission::Duplicate)
     }
 
     pub(crate) fn run_ended(&self, lease: Lease) {

@@ -24,11 +24,14 @@ pub(super) struct Gate<'a> {
     started: Instant,
     /// When to give up and answer 503, so that the answer still reaches the sender.
     pub(super) deadline: Instant,
+    pub(super) wants_former_key: bool,
 }
 
 /// An authentic delivery. Only the gate makes one.
 pub(super) struct Authentic {
     pub(super) key: Key,
+    /// Its key in format 1, if that was asked for and is another.
+    pub(super) former_key: Option<Key>,
     /// What is known about the event. The request can be added.
     pub(super) head: HeadWriter,
     pub(super) body: Bytes,
@@ -43,7 +46,7 @@ impl<'a> Gate<'a> {
     pub(super) fn new(monitor: &'a Monitor, secrets: &'a Secrets) -> Self {
         let started = Instant::now();
         let allowed = secrets.provider().timeout().min(Duration::from_secs(3600)) * 4 / 5;
-        Self { monitor, secrets, started, deadline: started + allowed }
+        Self { monitor, secrets, started, deadline: started + allowed, wants_former_key: false }
     }
 
     pub(super) fn upload<'u>(&self, uploads: &'u Uploads) -> Upload<'u> {
@@ -148,15 +151,19 @@ impl<'a> Gate<'a> {
             return Err(Stop::Handshake(Box::new(answer)));
         }
 
-        let identity = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?.identity();
-        let key =
-            identity.key(&self.monitor.name, route::template(&parts.extensions), tenant.as_deref());
+        let delivery = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?;
+        let (identity, endpoint) = (delivery.identity(), &self.monitor.name);
+        let template = route::template(&parts.extensions);
+        let key = identity.key(endpoint, template.map(route::shape).as_deref(), tenant.as_deref());
+        let former_key = (self.wants_former_key)
+            .then(|| delivery.former_identity().key(endpoint, template, tenant.as_deref()))
+            .filter(|former_key| *former_key != key);
         let mut head = HeadWriter::new(verifier.provider().now());
         head.time(Tag::OccurredAt, identity.time());
         head.text(Tag::Id, identity.id());
         head.text(Tag::Type, identity.event_type());
         head.text(Tag::Tenant, tenant.as_deref());
-        Ok(Authentic { key, head, body })
+        Ok(Authentic { key, former_key, head, body })
     }
 
     async fn look_up(

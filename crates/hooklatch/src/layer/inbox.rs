@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use hooklatch_providers::Key;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
@@ -188,13 +189,16 @@ impl Config {
         mut parts: Parts,
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let gate = Gate::new(&self.endpoint.monitor, &self.secrets);
+        let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
+        let since_upgrade = self.writer.store.since_upgrade();
+        gate.wants_former_key =
+            since_upgrade.is_some_and(|time| time <= self.secrets.provider().retention());
         let mut upload = gate.upload(&self.uploads);
-        let Authentic { key, mut head, body } = match gate.pass(&mut upload, &mut parts, body).await
-        {
-            Ok(authentic) => authentic,
-            Err(answer) => return Ok(*answer),
-        };
+        let Authentic { key, former_key, mut head, body } =
+            match gate.pass(&mut upload, &mut parts, body).await {
+                Ok(authentic) => authentic,
+                Err(answer) => return Ok(*answer),
+            };
         let uri = route::full_uri(&parts);
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
         head.checksum(&body);
@@ -203,7 +207,7 @@ impl Config {
             head.header(name, value);
         }
         let event = gate.event(key, head);
-        let stored = timeout_at(gate.deadline, self.store(&event, body, upload)).await;
+        let stored = timeout_at(gate.deadline, self.store(&event, former_key, body, upload)).await;
         Ok(match stored.unwrap_or(Err(Rejection::StoreUnavailable)) {
             Ok(outcome) => {
                 gate.record(outcome, Some(&event));
@@ -216,6 +220,7 @@ impl Config {
     async fn store(
         &self,
         event: &Event,
+        former_key: Option<Key>,
         body: Bytes,
         upload: Upload<'_>,
     ) -> Result<Outcome, Rejection> {
@@ -226,9 +231,15 @@ impl Config {
         }
         let head = event.head.bytes();
         let retention = self.secrets.provider().retention();
-        let event = NewEvent { key: event.key, retention, payload: Payload { head, body } };
+        let event = NewEvent::new(event.key, retention, Payload { head, body });
         let bytes = upload.into_queued(event.payload.size())?;
-        match self.writer.accept(&self.endpoint, event, bytes).await? {
+        // The two keys may be in different partitions, so this cannot share the accept's commit.
+        if let Some(key) = former_key
+            && self.writer.knows(&self.endpoint, key).await?
+        {
+            return Ok(Outcome::Duplicate);
+        }
+        match self.writer.accept(&self.endpoint, event, Some(bytes)).await? {
             Admission::New => Ok(Outcome::Accepted),
             Admission::Duplicate => Ok(Outcome::Duplicate),
             Admission::Full => Err(Rejection::StoreFull),

@@ -1,6 +1,28 @@
 //! What a router knows about a request. Without the `axum` feature, that is nothing.
 
+use std::borrow::Cow;
+
 pub(super) use self::router::*;
+
+/// `template` without the names of its parameters, so that renaming one changes no key.
+pub(super) fn shape(template: &str) -> Cow<'_, str> {
+    if !template.contains('{') {
+        return template.into();
+    }
+    let (mut shape, mut rest) = (String::with_capacity(template.len()), template);
+    while let Some((before, after)) = rest.split_once('{') {
+        shape.push_str(before);
+        // A doubled brace is a literal one.
+        let (kept, tail) = match after.split_once('}') {
+            _ if after.starts_with('{') => ("{{", &after[1..]),
+            Some((name, tail)) => (if name.starts_with('*') { "{*}" } else { "{}" }, tail),
+            None => ("{", after),
+        };
+        shape.push_str(kept);
+        rest = tail;
+    }
+    (shape + rest).into()
+}
 
 #[cfg(feature = "axum")]
 mod router {
@@ -51,4 +73,19 @@ mod router {
     }
 
     pub(crate) fn lift_body_limit<B>(_: &mut Request<B>) {}
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shape_drops_only_the_names() {
+        for (template, shape) in [
+            ("/hooks", "/hooks"),
+            ("/{org}/hooks/v{creator_id}", "/{}/hooks/v{}"),
+            ("/a/{*rest}", "/a/{*}"),
+            ("/{{literal}}/{id}", "/{{literal}}/{}"),
+        ] {
+            assert_eq!(super::shape(template), shape);
+        }
+    }
 }

@@ -89,7 +89,7 @@ where
             let (mut parts, body) = request.into_parts();
             let gate = Gate::new(&config.monitor, &config.secrets);
             let passed = gate.pass(&mut gate.upload(&config.uploads), &mut parts, body).await;
-            let Authentic { key, head, body } = match passed {
+            let Authentic { key, head, body, .. } = match passed {
                 Ok(authentic) => authentic,
                 Err(answer) => return Ok(answer.map(Either::Right)),
             };

@@ -61,6 +61,20 @@ pub struct NewEvent {
     pub retention: Duration,
     /// The request.
     pub payload: Payload,
+    /// Only asks whether the key is known. If it is not, the answer is [`Admission::Full`].
+    pub is_lookup: bool,
+}
+
+impl NewEvent {
+    /// An event to store.
+    pub fn new(key: Key, retention: Duration, payload: Payload) -> Self {
+        Self { key, retention, payload, is_lookup: false }
+    }
+
+    /// A question about `key`.
+    pub fn lookup(key: Key) -> Self {
+        Self { is_lookup: true, ..Self::new(key, Duration::ZERO, Payload::default()) }
+    }
 }
 
 /// A change to one row, applied only if the fence holds.

@@ -19,6 +19,7 @@ pub(crate) mod sqlite;
 mod table;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use async_trait::async_trait;
 use hooklatch_providers::Key;
@@ -88,6 +89,14 @@ pub trait Store: Send + Sync + 'static {
     fn is_durable(&self) -> bool {
         true
     }
+
+    /// For a store that once had format 1: at least how long it has had a later one.
+    ///
+    /// Some keys were derived in another way then. Until their retention has passed, those are
+    /// looked up too.
+    fn since_upgrade(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// For a store that is chosen at run time.
@@ -139,6 +148,10 @@ impl Store for Box<dyn Store> {
 
     fn is_durable(&self) -> bool {
         (**self).is_durable()
+    }
+
+    fn since_upgrade(&self) -> Option<Duration> {
+        (**self).since_upgrade()
     }
 }
 

@@ -118,7 +118,7 @@ impl<T: Table> Commit<'_, T> {
             return Ok(Admission::Duplicate);
         }
         let backlog = self.table.count(State::Waiting) + self.table.count(State::Running);
-        if backlog >= backlog_limit || !self.table.has_space_for(event) {
+        if event.is_lookup || backlog >= backlog_limit || !self.table.has_space_for(event) {
             return Ok(Admission::Full);
         }
         let mut row = Row::new(event.key, event.payload.clone(), self.now);

@@ -12,7 +12,6 @@ use tokio::time::Instant;
 use super::outage::RETRY_INTERVAL;
 use super::plan::{BATCH_EVENTS, Plan};
 use super::state::{Committer, Config, RESULT_LINGER};
-use crate::budget::Budget;
 use crate::commit::endpoint::Endpoint;
 use crate::commit::queue::{Accept, Inputs, Phase, Queue, Waiter};
 use crate::commit::runner::{Conclusion, Lease, Runner, Stop};
@@ -85,10 +84,9 @@ impl Bench {
 
     fn accept(&mut self, number: u16) -> oneshot::Receiver<Admission> {
         let key = Key(u128::from(number).to_be_bytes());
-        let event = NewEvent { key, retention: SECOND, payload: Payload::default() };
+        let event = NewEvent::new(key, SECOND, Payload::default());
         let (reply, admission) = oneshot::channel();
-        let _bytes = Arc::new(Budget::default()).try_reserve(1, 1).unwrap();
-        let accepts = vec![Accept { endpoint: 0, event, waiter: Waiter { reply, _bytes } }];
+        let accepts = vec![Accept { endpoint: 0, event, waiter: Waiter { reply, _bytes: None } }];
         self.absorb(Inputs { accepts, ..Inputs::default() });
         admission
     }

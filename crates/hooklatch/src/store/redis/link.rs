@@ -83,8 +83,14 @@ impl Link {
         self.can_wait
     }
 
-    pub(super) async fn is_used(&mut self, keys: &KeyNames) -> Result<bool, Error> {
-        Ok(redis::cmd("EXISTS").arg(keys.meta()).query_async(&mut self.connection.client).await?)
+    /// The partition's format, if it has been used, and when it was upgraded, if it was.
+    pub(super) async fn history(
+        &mut self,
+        keys: &KeyNames,
+    ) -> Result<(Option<i64>, Option<i64>), Error> {
+        let mut read = redis::cmd("HMGET");
+        read.arg(keys.meta()).arg("format").arg("upgraded_at");
+        Ok(read.query_async(&mut self.connection.client).await?)
     }
 
     pub(super) async fn run(

@@ -29,6 +29,7 @@ use self::error::Error;
 use self::key_names::KeyNames;
 use self::link::{Job, Link};
 use self::topology::Topology;
+use super::clock::age;
 use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait, in_time};
 
 /// How long one wait for a wake-up blocks. A server that says nothing for longer is given up.
@@ -51,6 +52,14 @@ struct Shared {
     topology: Arc<Topology>,
     namespace: String,
     partitions: Vec<Partition>,
+    since_upgrade: Option<Duration>,
+}
+
+/// What connecting finds in one partition.
+struct Found {
+    is_used: bool,
+    since_upgrade: Option<Duration>,
+    warning: Option<&'static str>,
 }
 
 struct Partition {
@@ -99,7 +108,8 @@ impl RedisStore {
         let partitions = partitions
             .map(|keys| Partition { keys, link: None.into(), watcher: None.into() })
             .collect();
-        let shared = Shared { topology, namespace: namespace.to_owned(), partitions };
+        let mut shared =
+            Shared { topology, namespace: namespace.to_owned(), partitions, since_upgrade: None };
 
         let checks = join_all(
             shared.partitions.iter().map(|partition| in_time(shared.check(partition, purpose))),
@@ -110,14 +120,14 @@ impl RedisStore {
             |check: &Result<_, StoreError>| matches!(check, Err(StoreError::Unavailable(_)));
         let has_one_up = !checks.iter().all(is_down);
         let checks = checks.into_iter().filter(|check| !(has_one_up && is_down(check)));
-        let (found, warnings): (Vec<bool>, Vec<Option<&str>>) =
-            checks.collect::<Result<_, StoreError>>()?;
-        if purpose == Purpose::Inspect && !found.contains(&true) {
+        let found: Vec<Found> = checks.collect::<Result<_, StoreError>>()?;
+        shared.since_upgrade = found.iter().filter_map(|found| found.since_upgrade).min();
+        if purpose == Purpose::Inspect && !found.iter().any(|found| found.is_used) {
             return Err(StoreError::NotFound(
                 format!("{} under the namespace {namespace:?}", shared.topology).into(),
             ));
         }
-        if let Some(warning) = warnings.into_iter().flatten().next() {
+        if let Some(warning) = found.iter().find_map(|found| found.warning) {
             tracing::warn!("{warning}");
         }
         Ok(Self(Arc::new(shared)))
@@ -159,24 +169,21 @@ impl RedisStore {
 }
 
 impl Shared {
-    /// Whether the partition has been used before, and what to warn of.
-    async fn check(
-        &self,
-        partition: &Partition,
-        purpose: Purpose,
-    ) -> Result<(bool, Option<&'static str>), StoreError> {
+    async fn check(&self, partition: &Partition, purpose: Purpose) -> Result<Found, StoreError> {
         let checked = async {
             let (mut link, info) = Link::open(&self.topology, &partition.keys).await?;
             let warning = match purpose {
                 Purpose::Serve => safety::review(info.as_ref(), link.can_wait())?,
                 Purpose::ServeAtRisk | Purpose::Inspect => None,
             };
-            let is_used = link.is_used(&partition.keys).await?;
+            let (format, upgraded_at) = link.history(&partition.keys).await?;
+            let since_upgrade =
+                if format == Some(1) { Some(Duration::ZERO) } else { upgraded_at.map(age) };
             if purpose != Purpose::Inspect {
                 link.run(&self.topology, &partition.keys, Job::Create).await?;
             }
             *partition.link.lock().await = Some(link);
-            Ok((is_used, warning))
+            Ok(Found { is_used: format.is_some(), since_upgrade, warning })
         };
         checked.await.map_err(|error: Error| error.at(&self.topology))
     }
@@ -259,6 +266,10 @@ impl Store for RedisStore {
 
     fn partitions(&self) -> usize {
         self.0.partitions.len()
+    }
+
+    fn since_upgrade(&self) -> Option<Duration> {
+        self.0.since_upgrade
     }
 }
 

@@ -107,12 +107,12 @@ fn put_updates(call: &mut Cmd, updates: &[Update]) {
 fn put_accepts(call: &mut Cmd, accepts: &[NewEvent], memory: Memory) {
     let mut entries = call.bufmut_for_next_arg(accepts.len() * ENTRY_BYTES);
     let mut offset = 0;
-    for NewEvent { key, retention, payload, .. } in accepts {
+    for NewEvent { key, retention, payload, is_lookup } in accepts {
         entries.put_slice(&key.0);
         entries.put_u32(offset as u32);
         entries.put_u32((LENGTH_BYTES + payload.head.len()) as u32);
         entries.put_u32(payload.body.len() as u32);
-        entries.put_f64(millis(*retention) as f64);
+        entries.put_f64(if *is_lookup { -1.0 } else { millis(*retention) as f64 });
         offset += LENGTH_BYTES + payload.size();
     }
     drop(entries);

@@ -71,14 +71,14 @@ impl Database {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let found = format::check(&transaction)?;
-        if found < FORMAT && batch.is_from_a_service() {
-            format::upgrade(&transaction, found)?;
-        }
         // If the transaction fails, the index is dropped with it and rebuilt from the file.
         let mut keys = std::mem::take(&mut self.keys);
         // The time is read under the lock, so that processes see it in one order.
         let stored = Meta::read(&transaction)?;
         let mut meta = stored.at(clock());
+        if found < FORMAT && batch.is_from_a_service() {
+            format::upgrade(&transaction, meta.clock.now)?;
+        }
         keys.catch_up(&transaction, &meta)?;
 
         let mut receipts = Vec::with_capacity(batch.work.len());

@@ -20,6 +20,7 @@ const LOG_BYTES: u64 = 16 << 20;
 pub(super) struct Database {
     pub(super) connection: Connection,
     pub(super) keys: KeyIndex,
+    pub(super) since_upgrade: Option<Duration>,
     path: PathBuf,
     file_id: Option<(u64, u64)>,
     log_checked_at: Instant,
@@ -107,11 +108,12 @@ impl Database {
             }
             transaction.commit()?;
         }
-        format::check(&connection)?;
+        let since_upgrade = format::since_upgrade(&connection)?;
         // SQLite opens a file that it cannot write as read-only, and says so at the first write.
         connection.execute_batch("DELETE FROM meta WHERE false")?;
         Ok(Self {
             connection,
+            since_upgrade,
             keys: KeyIndex::default(),
             path: path.into(),
             file_id,

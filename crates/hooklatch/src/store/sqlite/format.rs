@@ -1,29 +1,41 @@
 //! The file's format: creating it, checking it and upgrading it.
 
+use std::time::Duration;
+
 use rusqlite::Connection;
 
 use super::error::Error;
+use crate::store::clock::age;
 use crate::store::error::{FORMAT, StoreError};
 
 /// "hklt", in the file's header.
 pub(super) const APPLICATION_ID: i64 = 0x686b_6c74;
 
 /// Format 2 reads the rows of format 1 as they are, so the upgrade takes no longer on a large file.
-const FORMAT_2: &str = "
-    CREATE TABLE origin (format INTEGER NOT NULL) STRICT; -- the format that the file was created in
-";
+const FORMAT_2: &str =
+    "CREATE TABLE upgrades (from_format INTEGER NOT NULL, at INTEGER NOT NULL) STRICT";
 
 pub(super) fn create(transaction: &Connection) -> Result<(), Error> {
     transaction.execute_batch(include_str!("schema.sql"))?;
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-    upgrade(transaction, FORMAT)
+    transaction.execute_batch(FORMAT_2)?;
+    Ok(transaction.pragma_update(None, "user_version", FORMAT)?)
 }
 
-/// Adds what format 2 has, to a file that was created in the format `origin`.
-pub(super) fn upgrade(transaction: &Connection, origin: i64) -> Result<(), Error> {
+/// From format 1, at the time `now`.
+pub(super) fn upgrade(transaction: &Connection, now: i64) -> Result<(), Error> {
     transaction.execute_batch(FORMAT_2)?;
-    transaction.execute("INSERT INTO origin VALUES (?)", [origin])?;
+    transaction.execute("INSERT INTO upgrades VALUES (1, ?)", [now])?;
     Ok(transaction.pragma_update(None, "user_version", FORMAT)?)
+}
+
+/// See [`Store::since_upgrade`](crate::store::Store::since_upgrade).
+pub(super) fn since_upgrade(connection: &Connection) -> Result<Option<Duration>, Error> {
+    if check(connection)? == 1 {
+        return Ok(Some(Duration::ZERO));
+    }
+    let query = "SELECT max(at) FROM upgrades WHERE from_format = 1";
+    Ok(connection.query_row(query, [], |row| row.get::<_, Option<i64>>(0))?.map(age))
 }
 
 /// A newer release may upgrade the file while this one has it open, so each commit checks.

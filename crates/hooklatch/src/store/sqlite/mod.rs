@@ -13,7 +13,7 @@ mod rows;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use hooklatch_providers::Key;
 use tokio::runtime::Handle;
@@ -34,6 +34,7 @@ type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 pub struct SqliteStore {
     path: Arc<Path>,
     clock: Clock,
+    since_upgrade: Option<Duration>,
     threads: Arc<Threads>,
     /// `None` after a failure. Opening the file again is how the store recovers.
     database: Arc<Mutex<Option<Database>>>,
@@ -72,6 +73,7 @@ impl SqliteStore {
         Ok(Self {
             path,
             threads,
+            since_upgrade: database.since_upgrade,
             clock: Arc::new(SystemTime::now),
             database: Arc::new(Mutex::new(Some(database))),
         })
@@ -125,6 +127,10 @@ impl Store for SqliteStore {
     async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
         let endpoint = endpoint.to_owned();
         self.with(move |database, _| Ok(database.get(&endpoint, key)?)).await
+    }
+
+    fn since_upgrade(&self) -> Option<Duration> {
+        self.since_upgrade
     }
 }
 

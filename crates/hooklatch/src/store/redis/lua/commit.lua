@@ -62,13 +62,13 @@ local function accept(endpoint, entries, blob, claim, space)
   local leased_bytes, shortest_retention = 0, math.huge
   local last_retention, expiry
   for n, key in ipairs(keys) do
+    local entry = entries:sub((n - 1) * ENTRY_BYTES + 1, n * ENTRY_BYTES)
+    local _, offset, head_bytes, body_bytes, retention = struct.unpack(ENTRY, entry)
     if admitted[key] or statuses[n] or (expiries[n] and tonumber(expiries[n]) > now) then
       admissions[n] = DUPLICATE
-    elseif #leased + #queued >= space then
+    elseif retention < 0 or #leased + #queued >= space then
       admissions[n] = FULL
     else
-      local entry = entries:sub((n - 1) * ENTRY_BYTES + 1, n * ENTRY_BYTES)
-      local _, offset, head_bytes, body_bytes, retention = struct.unpack(ENTRY, entry)
       if retention ~= last_retention then
         last_retention = retention
         expiry = text(now + retention)

@@ -17,7 +17,7 @@ local function body_field(key)
 end
 
 -- An entry finds an event in a blob of payloads: its key, its offset, the bytes before its body,
--- the bytes of its body, and its retention.
+-- the bytes of its body, and its retention, which is negative for a key that is only looked up.
 local ENTRY, ENTRY_BYTES = '>c16I4I4I4d', 36
 
 -- Set when an event starts to wait, so that other processes are woken.
