@@ -1,12 +1,11 @@
 //! The task around a committer: it has the clock, the store and the log.
 
 use std::hash::{BuildHasher, RandomState};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
 use super::committer::{Committer, Config, Plan};
@@ -36,7 +35,7 @@ pub(crate) async fn drive(
     };
     let mut committer = Committer::new(config, runner, Instant::now());
     let mut trouble = TroubleLog { queue, partition, logged_at: None, is_end_due: false };
-    let mut in_flight = FuturesUnordered::new();
+    let mut in_flight = Vec::new();
     let mut alarm = pin!(sleep_until(Instant::now()));
     loop {
         // A store that never has to wait would otherwise keep this thread to itself.
@@ -45,12 +44,13 @@ pub(crate) async fn drive(
         committer.add_endpoints(&writer.endpoints.read(), now);
         committer.absorb(inputs, now);
         while let Some(plan) = committer.plan(now) {
-            in_flight.push(commit(&writer, partition, plan));
+            in_flight.push(Box::pin(commit(&writer, partition, plan)));
         }
         if committer.has_ended() {
             return;
         }
 
+        queue.expect_runs(committer.will_look_soon(now));
         // Resetting a timer is slower than a spurious wake-up, so only move it earlier.
         let wake_at = committer.wake_at(now);
         if wake_at < alarm.deadline() || alarm.deadline() <= now {
@@ -58,7 +58,7 @@ pub(crate) async fn drive(
         }
         tokio::select! {
             biased;
-            Some((plan, result)) = in_flight.next() => {
+            (plan, result) = first_of(&mut in_flight) => {
                 trouble.note(result.as_ref().err());
                 match result {
                     Ok(receipts) => committer.settle(plan, receipts, Instant::now()),
@@ -85,6 +85,20 @@ async fn commit(
         false => Err(StoreError::Unavailable("its receipts do not match the batch".into())),
     });
     (plan, checked)
+}
+
+/// Takes out the first of `futures` to end. `FuturesUnordered` would wake its task once more for each.
+async fn first_of<F: Future + Unpin>(futures: &mut Vec<F>) -> F::Output {
+    std::future::poll_fn(|context| {
+        for at in 0..futures.len() {
+            if let Poll::Ready(output) = Pin::new(&mut futures[at]).poll(context) {
+                futures.swap_remove(at);
+                return Poll::Ready(output);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// However the task ends, requests are refused at once and the inbox is not ready.

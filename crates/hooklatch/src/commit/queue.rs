@@ -1,7 +1,7 @@
 //! What waits for the committer of one partition.
 
 use hooklatch_providers::Key;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
 use crate::budget::Reservation;
@@ -16,7 +16,7 @@ pub(crate) enum Phase {
     Working,
     /// A store that dies with the process is worked through, and takes no new event.
     Emptying,
-    /// Running handlers may finish, and no others start.
+    /// Running handlers may finish, and no more events are claimed.
     Draining,
     /// Runs are cancelled, what is left is written, and the committer ends.
     Closed,
@@ -45,6 +45,8 @@ pub(super) struct Inputs {
     pub(super) ended: Vec<(Key, u64)>,
     /// Something outside the committer may have left an event waiting.
     pub(super) may_have_work: bool,
+    /// The committer will look for ended runs by itself in a moment.
+    pub(super) expects_runs: bool,
 }
 
 pub(super) struct Accept {
@@ -62,22 +64,34 @@ pub(super) struct Waiter {
 
 impl Queue {
     pub(super) fn accept(&self, accept: Accept) -> Result<(), Refused> {
-        self.add(|inputs| match inputs.phase {
-            Phase::NotStarted => Err(Refused::NotStarted),
-            Phase::Emptying | Phase::Closed => Err(Refused::ShuttingDown),
-            Phase::AcceptOnly | Phase::Working | Phase::Draining => {
-                inputs.accepts.push(accept);
-                Ok(())
-            }
-        })
+        let mut inputs = self.inputs.lock();
+        match inputs.phase {
+            Phase::NotStarted => return Err(Refused::NotStarted),
+            Phase::Emptying | Phase::Closed => return Err(Refused::ShuttingDown),
+            Phase::AcceptOnly | Phase::Working | Phase::Draining => inputs.accepts.push(accept),
+        }
+        // Only the first wakes the committer, which then takes them all.
+        let is_first = inputs.accepts.len() == 1;
+        self.wake_if(is_first, inputs);
+        Ok(())
     }
 
     pub(super) fn run_ended(&self, key: Key, token: u64) {
-        self.add(|inputs| inputs.ended.push((key, token)));
+        let mut inputs = self.inputs.lock();
+        inputs.ended.push((key, token));
+        self.wake_if(inputs.ended.len() == 1 && !inputs.expects_runs, inputs);
+    }
+
+    /// Runs end on other threads, from which a wake-up is dear. While they are expected, they send none.
+    pub(super) fn expect_runs(&self, expects_runs: bool) {
+        let mut inputs = self.inputs.lock();
+        let was_expecting = std::mem::replace(&mut inputs.expects_runs, expects_runs);
+        self.wake_if(was_expecting && !expects_runs && !inputs.ended.is_empty(), inputs);
     }
 
     pub(super) fn look_for_work(&self) {
-        self.add(|inputs| inputs.may_have_work = true);
+        self.inputs.lock().may_have_work = true;
+        self.wake.notify_one();
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -85,24 +99,22 @@ impl Queue {
     }
 
     pub(super) fn enter(&self, phase: Phase) {
-        self.add(|inputs| inputs.phase = inputs.phase.max(phase));
+        let mut inputs = self.inputs.lock();
+        inputs.phase = inputs.phase.max(phase);
+        self.wake_if(true, inputs);
     }
 
     pub(super) fn take(&self) -> Inputs {
         let mut inputs = self.inputs.lock();
-        let empty = Inputs { phase: inputs.phase, ..Inputs::default() };
+        let empty =
+            Inputs { phase: inputs.phase, expects_runs: inputs.expects_runs, ..Inputs::default() };
         std::mem::replace(&mut inputs, empty)
     }
 
-    /// Only the first input wakes the committer, which then takes them all.
-    fn add<T>(&self, add: impl FnOnce(&mut Inputs) -> T) -> T {
-        let mut inputs = self.inputs.lock();
-        let is_first = inputs.accepts.is_empty() && inputs.ended.is_empty();
-        let added = add(&mut inputs);
+    fn wake_if(&self, is_needed: bool, inputs: MutexGuard<'_, Inputs>) {
         drop(inputs);
-        if is_first {
+        if is_needed {
             self.wake.notify_one();
         }
-        added
     }
 }

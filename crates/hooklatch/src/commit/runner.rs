@@ -14,8 +14,10 @@ pub(crate) trait Runner {
     /// Dropping it cancels the run.
     type Run;
 
-    /// Starts a run, and says how long it may take. The run reports its end to the queue.
+    /// Prepares a run, and says how long it may take. The run reports its end to the queue.
     fn start(&self, endpoint: &Arc<Endpoint>, row: Row, slot: Slot) -> (Self::Run, Duration);
+    /// Sets going the runs that one commit has brought. It is urgent if a backlog waits behind them.
+    fn dispatch(&self, is_urgent: bool);
     /// Asks a run to end. One that blocks its thread ends only later.
     fn stop(&self, run: &mut Self::Run, why: Stop);
     /// Says what a run's end means for its event.

@@ -66,7 +66,8 @@ const HARMLESS: &[&str] = &[
 ];
 
 /// Text that marks a credential in a value: a bearer token, the second part of a JWT, and PEM.
-const CREDENTIAL_VALUES: &[&str] = &["bearer ", "bearer%20", ".eyj", "-----begin"];
+const CREDENTIAL_VALUES: &[&str] =
+    &["bearer ", "bearer%20", ".eyj", "-----begin ", "-----begin%20"];
 
 /// HTTP's other schemes. They are also plain words, so they count only before a single token.
 const SCHEMES: [&str; 4] = ["basic", "negotiate", "ntlm", "token"];
@@ -117,10 +118,12 @@ fn is_credential(name: &str, value: &HeaderValue) -> bool {
     let is_stem = |found: aho_corasick::Match| {
         found.pattern().as_usize() < CREDENTIAL_STEMS.len() * SEPARATORS.len()
     };
+    // Each marker in a value has one of these, and the quick search spares most values the slow one.
+    let may_hold_one = memchr::memchr3(b' ', b'%', b'.', value.as_bytes()).is_some();
     value.is_sensitive()
         || NAMES.find_iter(name).any(is_stem)
-        || VALUES.is_match(value.as_bytes())
-        || is_scheme_and_token(value.as_bytes())
+        || may_hold_one
+            && (VALUES.is_match(value.as_bytes()) || is_scheme_and_token(value.as_bytes()))
 }
 
 fn is_scheme_and_token(value: &[u8]) -> bool {

@@ -224,7 +224,8 @@ impl Config {
         body: Bytes,
         upload: Upload<'_>,
     ) -> Result<Outcome, Rejection> {
-        if let (Some(patterns), Some(event_type)) = (&self.types, event.event_type())
+        if let Some(patterns) = &self.types
+            && let Some(event_type) = event.event_type()
             && !patterns.iter().any(|pattern| pattern::matches(pattern, event_type))
         {
             return Ok(Outcome::Ignored);

@@ -22,7 +22,8 @@ pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, 
     if verdict == Verdict::Applied {
         endpoint.monitor.meters.dead_letters.add(1);
     }
-    context.pool.clone().spawn(async move {
+    let pool = context.pool.clone();
+    pool.add(async move {
         let _slot = slot;
         if verdict != Verdict::Applied {
             // An earlier commit may have applied the change, and lost its answer.
@@ -43,6 +44,7 @@ pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, 
         };
         log_event!(warn, &event, "the dead letter callback {fate}");
     });
+    pool.dispatch(true);
 }
 
 async fn is_dead(writer: &Writer, event: &Event) -> bool {

@@ -3,13 +3,16 @@
 //!
 //! Handlers still use the runtime's timers and sockets. A thread takes ready tasks until none is
 //! left, so a batch of quick handlers costs one wake-up. When tasks wait too long, threads are added.
+//!
+//! Waking a thread costs as much as a quick handler. So one that finds nothing lingers for a moment,
+//! and under steady traffic picks new runs up without being woken.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_task::Runnable;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
@@ -17,7 +20,8 @@ use crate::threads::Threads;
 
 /// How long a ready task may wait for a thread.
 const PATIENCE: Duration = Duration::from_millis(5);
-/// With this many ready tasks for each thread, another starts at once, if there are cores for it.
+const LINGER: Duration = Duration::from_micros(500);
+/// This many ready tasks are worth a wake-up and, if there are cores for it, a thread of their own.
 const TASKS_PER_THREAD: usize = 16;
 
 pub(super) struct Pool {
@@ -26,6 +30,8 @@ pub(super) struct Pool {
     /// Half of the runtime's, since the server needs the others.
     cores: usize,
     state: Mutex<State>,
+    /// Wakes a thread that lingers.
+    has_task: Condvar,
     /// Notified when a task has to wait for a thread that is busy.
     has_queue: Notify,
 }
@@ -36,6 +42,8 @@ struct State {
     /// How many tasks have ever been taken from `ready`.
     taken: usize,
     threads: usize,
+    /// Those of the threads that have no task.
+    lingering: usize,
 }
 
 impl Pool {
@@ -47,21 +55,45 @@ impl Pool {
             threads: Threads::new(),
             cores,
             state: Mutex::default(),
+            has_task: Condvar::new(),
             has_queue: Notify::new(),
         })
     }
 
-    /// `task` must not panic, nor panic as it is dropped.
-    pub(super) fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+    /// Queues `task` for the next [`dispatch`](Self::dispatch). It must not panic, even as it is dropped.
+    pub(super) fn add(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
         let pool = Arc::downgrade(self);
         let schedule = move |runnable| {
             if let Some(pool) = pool.upgrade() {
-                pool.schedule(runnable);
+                pool.state.lock().ready.push_back(runnable);
+                pool.dispatch(true);
             }
         };
         let (runnable, handle) = async_task::spawn(task, schedule);
         handle.detach();
-        self.schedule(runnable);
+        self.state.lock().ready.push_back(runnable);
+    }
+
+    /// Makes sure that a thread comes for the ready tasks: at once, or else after it has lingered.
+    pub(super) fn dispatch(self: &Arc<Self>, is_urgent: bool) {
+        let mut state = self.state.lock();
+        let State { threads, lingering, .. } = *state;
+        let ready = state.ready.len();
+        if ready == 0 {
+            return;
+        }
+        let wanted = (ready / TASKS_PER_THREAD).min(self.cores).max(1);
+        let added = wanted.saturating_sub(threads);
+        state.threads += added;
+        drop(state);
+
+        (0..added).for_each(|_| self.start_thread());
+        if is_urgent || ready >= TASKS_PER_THREAD {
+            (0..wanted.min(lingering)).for_each(|_| _ = self.has_task.notify_one());
+        }
+        if ready > added + lingering {
+            self.has_queue.notify_one();
+        }
     }
 
     /// Adds threads while the present ones are stuck. It runs on the runtime, for the pool's life.
@@ -86,22 +118,6 @@ impl Pool {
         }
     }
 
-    fn schedule(self: &Arc<Self>, runnable: Runnable) {
-        let mut state = self.state.lock();
-        state.ready.push_back(runnable);
-        let (ready, threads) = (state.ready.len(), state.threads);
-        let needs_thread =
-            threads == 0 || threads < self.cores && ready > threads * TASKS_PER_THREAD;
-        state.threads += usize::from(needs_thread);
-        drop(state);
-        if needs_thread {
-            self.start_thread();
-        } else if ready <= 2 {
-            // The first may be the one that a new thread is about to take.
-            self.has_queue.notify_one();
-        }
-    }
-
     fn start_thread(self: &Arc<Self>) {
         let pool = self.clone();
         self.threads.spawn(&self.runtime, move || {
@@ -115,6 +131,11 @@ impl Pool {
     /// `None` ends the calling thread's turn.
     fn next(&self) -> Option<Runnable> {
         let mut state = self.state.lock();
+        if state.ready.is_empty() {
+            state.lingering += 1;
+            self.has_task.wait_for(&mut state, LINGER);
+            state.lingering -= 1;
+        }
         let next = state.ready.pop_front();
         match next {
             Some(_) => state.taken += 1,
@@ -137,8 +158,9 @@ mod tests {
         tokio::spawn(pool.clone().supervise());
         for _ in 0..100 {
             let (barrier, passed) = (barrier.clone(), passed.clone());
-            pool.spawn(async move { passed.send(barrier.wait().is_leader()).unwrap() });
+            pool.add(async move { passed.send(barrier.wait().is_leader()).unwrap() });
         }
+        pool.dispatch(false);
         let mut leaders = 0;
         for _ in 0..100 {
             leaders += usize::from(passes.recv().await.unwrap());

@@ -67,6 +67,10 @@ impl Runner for Runs {
         (Run { call, tries, slot, attempt }, settings.handler_timeout.saturating_add(pause))
     }
 
+    fn dispatch(&self, is_urgent: bool) {
+        self.0.pool.dispatch(is_urgent);
+    }
+
     fn stop(&self, run: &mut Run, why: Stop) {
         if let Ok(attempt) = &mut run.attempt {
             attempt.stopped = Some(why);
@@ -107,7 +111,7 @@ impl Runs {
     ) -> Attempt {
         let (abort, registration) = AbortHandle::new_pair();
         let context = self.0.clone();
-        self.0.pool.spawn(async move {
+        self.0.pool.add(async move {
             attempt::run(&context.router, &call, pause, registration).await;
             // The slot is freed once the end is known, and the body must not outlast it.
             drop(call);

@@ -95,7 +95,7 @@ impl<R: Runner> Committer<R> {
         }
         for index in 0..self.backlogs.len() {
             let backlog = &mut self.backlogs[index];
-            let is_due = backlog.due_at.is_some_and(|at| at <= now);
+            let is_due = backlog.is_due(now);
             let entry = draft.iter().find(|(_, awaited)| awaited.endpoint == index);
             // With no backlog, it asks only for its accepts, and leaves slots for other commits.
             let wanted =

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::leases::Held;
 use super::outage::RETRY_INTERVAL;
 use super::plan::{Awaited, Plan};
-use super::state::{Committer, POLL_INTERVAL, RunResult};
+use super::state::{Committer, POLL_INTERVAL, RESULT_LINGER, RunResult};
 use crate::commit::queue::Accept;
 use crate::commit::runner::{Lease, Runner};
 use crate::store::{Claim, Receipt, Row, Verdict, Work};
@@ -54,6 +54,7 @@ impl<R: Runner> Committer<R> {
             }
             self.start_runs(endpoint, work.claim, receipt.claimed, leased_until, now);
         }
+        self.runner.dispatch(self.has_backlog(now));
         self.batch_size.record(carried, now - plan.planned_at);
     }
 
@@ -116,6 +117,7 @@ impl<R: Runner> Committer<R> {
         let endpoint = &self.backlogs[index].endpoint;
         let slots = endpoint.slots.fill(claim, &rows);
         for (row, slot) in rows.into_iter().zip(slots) {
+            self.look_at = Some(now + RESULT_LINGER);
             let lease = Lease::of(&row);
             let (run, timeout) = self.runner.start(endpoint, row, slot);
             let timeout_at = now + timeout.min(NO_TIMEOUT);

@@ -42,6 +42,8 @@ pub(crate) struct Committer<R: Runner> {
     pub(super) releases: Vec<(usize, u64)>,
     pub(super) in_flight: usize,
     pub(super) flush_at: Option<Instant>,
+    /// When to look for the end of the runs that were just started.
+    pub(super) look_at: Option<Instant>,
     pub(super) renew_at: Instant,
     poll_at: Instant,
     pub(super) outage: Outage,
@@ -70,6 +72,10 @@ impl Config {
 }
 
 impl Backlog {
+    pub(super) fn is_due(&self, now: Instant) -> bool {
+        self.due_at.is_some_and(|at| at <= now)
+    }
+
     pub(super) fn look_by(&mut self, time: Instant) {
         self.due_at = Some(self.due_at.map_or(time, |at| at.min(time)));
     }
@@ -88,6 +94,7 @@ impl<R: Runner> Committer<R> {
             releases: Vec::new(),
             in_flight: 0,
             flush_at: None,
+            look_at: None,
             renew_at: now,
             poll_at: now,
             outage: Outage::default(),
@@ -127,6 +134,18 @@ impl<R: Runner> Committer<R> {
         self.in_flight < if self.outage.is_on() { 1 } else { self.config.most_in_flight }
     }
 
+    /// Whether a run that ends now can wait until [`wake_at`](Self::wake_at) to be noticed.
+    pub(crate) fn will_look_soon(&self, now: Instant) -> bool {
+        // With several partitions, another may be waiting for the run's slot.
+        self.look_at.is_some_and(|at| now < at)
+            && !self.has_backlog(now)
+            && self.config.partitions == 1
+    }
+
+    pub(super) fn has_backlog(&self, now: Instant) -> bool {
+        self.backlogs.iter().any(|backlog| backlog.is_due(now))
+    }
+
     /// Whether it is closed, and has nothing left to write.
     pub(crate) fn has_ended(&self) -> bool {
         self.phase == Phase::Closed
@@ -141,7 +160,8 @@ impl<R: Runner> Committer<R> {
     /// What is overdue already waits for a slot or for a commit, and either wakes the driver.
     pub(crate) fn wake_at(&self, now: Instant) -> Instant {
         let renew_at = (!self.leases.is_empty()).then_some(self.renew_at);
-        let times = [self.flush_at, renew_at, self.leases.check_at(), self.outage.retry_at()];
+        let times =
+            [self.flush_at, self.look_at, renew_at, self.leases.check_at(), self.outage.retry_at()];
         let times = times.into_iter().chain(self.backlogs.iter().map(|backlog| backlog.due_at));
         times.flatten().filter(|at| *at > now).fold(self.poll_at, Ord::min)
     }

@@ -36,6 +36,8 @@ impl Runner for Recorder {
         (slot, TIMEOUT)
     }
 
+    fn dispatch(&self, _: bool) {}
+
     fn stop(&self, _: &mut Slot, why: Stop) {
         self.stopped.borrow_mut().push(why);
     }
