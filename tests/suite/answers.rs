@@ -225,6 +225,32 @@ async fn healthy_uploads_take_turns() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn slow_uploads_of_unknown_length_pass_under_any_limit_and_beside_idle_ones() {
+    for limit in [25 << 20, usize::MAX] {
+        let verifier = Provider::fanvue().with_body_limit(limit).secret(SECRET).unwrap();
+        let (inbox, worker) = Inbox::new(MemoryStore::new());
+        let app = Router::new().route(PATH, Runs::default().route(succeed));
+        let app = app.route_layer(inbox.layer("fanvue", verifier));
+        worker.spawn(app.clone());
+        for _ in 0..1000 {
+            let (app, body) = (app.clone(), stream::iter(["x".into()]).chain(stream::pending()));
+            tokio::spawn(async move { call(&app, delivery(1).map(|_| streamed(body))).await });
+        }
+        let upload = async |(byte, pieces): (u8, usize)| {
+            let message = Message::new(vec![byte; pieces << 16]);
+            let gap = 4 * SECOND / pieces as u32;
+            let pieces: Vec<Bytes> =
+                message.body.chunks(1 << 16).map(Bytes::copy_from_slice).collect();
+            let paced = stream::iter(pieces)
+                .then(move |piece| async move { (tokio::time::sleep(gap).await, piece).1 });
+            call(&app, message.request(&fanvue(), PATH).map(|_| streamed(paced))).await
+        };
+        let uploads = (0..).zip([16; 10].into_iter().chain([48])).map(upload);
+        assert_eq!(futures_util::future::join_all(uploads).await, ["200 accepted"; 11]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn store_trouble_is_a_503_inside_each_senders_timeout() {
     for (provider, fault) in Provider::built_in().iter().flat_map(|provider| {
         [Fault::Down, Fault::Hung, Fault::Panic].map(|fault| (provider, fault))

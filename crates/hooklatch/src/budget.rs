@@ -56,15 +56,14 @@ impl Budget {
     fn give_back(self: &Arc<Self>, bytes: usize) {
         let mut state = self.0.lock();
         state.reserved -= bytes;
-        let State { reserved, waiting, .. } = &mut *state;
-        let mut fits = |entry: &Waiting| {
-            let fits = *reserved + entry.bytes <= entry.cap;
-            *reserved += if fits { entry.bytes } else { 0 };
-            fits
-        };
-        let chosen: Vec<u64> =
-            waiting.iter().rev().filter(|(_, entry)| fits(entry)).map(|(at, _)| *at).collect();
+        let mut waiting = std::mem::take(&mut state.waiting);
+        let newest_first = waiting.iter().rev();
+        let chosen: Vec<u64> = newest_first
+            .filter(|(_, entry)| state.take(entry.bytes, entry.cap))
+            .map(|(at, _)| *at)
+            .collect();
         let granted: Vec<Waiting> = chosen.iter().filter_map(|at| waiting.remove(at)).collect();
+        state.waiting = waiting;
         // A grant that no one takes is dropped, which needs the lock.
         drop(state);
         for Waiting { bytes, grant, .. } in granted {
@@ -75,7 +74,7 @@ impl Budget {
 
 impl State {
     fn take(&mut self, bytes: usize, cap: usize) -> bool {
-        let fits = self.reserved.saturating_add(bytes) <= cap;
+        let fits = self.reserved.checked_add(bytes).is_some_and(|total| total <= cap);
         self.reserved += if fits { bytes } else { 0 };
         fits
     }

@@ -174,7 +174,7 @@ impl<'a> Gate<'a> {
         upload: &mut Upload<'_>,
     ) -> Result<(String, Verifier), Rejection> {
         let found =
-            upload.hold(resolver(head)).await?.ok_or(Rejection::LookupFailed)?.and_then(|tenant| {
+            upload.wait(resolver(head)).await?.ok_or(Rejection::LookupFailed)?.and_then(|tenant| {
                 let Some(tenant) = tenant else { return Ok(None) };
                 let verifier = provider.clone().secrets(&tenant.secrets);
                 let verifier =

@@ -1,6 +1,7 @@
 //! The request's side: read, verify, identify, and then store or pass on.
 
 mod answer;
+mod evictable;
 mod gate;
 mod headers;
 mod inbox;

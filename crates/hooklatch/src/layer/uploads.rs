@@ -1,8 +1,8 @@
 //! Bounds the bodies in memory, from their first byte until the store has them.
 //!
-//! A body that has to be waited for first reserves its whole size. If that does not fit, it is not
-//! read until it does, so healthy uploads take turns and none is dropped for another. An upload that
-//! has stalled gives its reservation up, or a few of them could shut real senders out.
+//! Any body may bring its first 64 KiB, which is all of most. A larger one then reserves its whole
+//! size, and is not read on until that fits. So healthy uploads take turns, and none is dropped for
+//! another. One that has stalled gives its reservation up, or a few could shut real senders out.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -15,24 +15,25 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::answer::Rejection;
+use super::evictable::{Charge, Evictable};
 use crate::budget::{Budget, Reservation};
 
 /// The cap on bodies of ordinary size, and on large ones that have stalled.
 const UPLOAD_BYTES: usize = 64 << 20;
 /// Larger bodies have a budget of their own, so that a few of them hold up no ordinary one.
 const ORDINARY_BODY_BYTES: usize = 2 << 20;
-/// The cap on bodies that came in one piece, are verified, and wait for the store.
+/// The cap on bodies that needed no reservation, are verified, and wait for the store.
 const QUEUE_BYTES: usize = 96 << 20;
-/// The least that is reserved, which also bounds the number of bodies.
-const LEAST_BYTES: usize = 1024;
-/// What a body of unknown length reserves at first. If it outgrows that, it reserves the limit.
-const FIRST_GUESS_BYTES: usize = 64 << 10;
+/// The least that a queued event counts for, which also bounds their number.
+const LEAST_QUEUED_BYTES: usize = 1024;
+/// What a body may bring without a reservation.
+const UNRESERVED_BYTES: usize = 64 << 10;
 /// From this size on, glibc maps a buffer and gives it back when it is freed. Smaller ones stay in
 /// each thread's heap, which doubled the peak. Pages that are never written cost nothing.
 const MAPPED_BYTES: usize = 32 << 20;
 
-/// An upload has stalled if it brings less than this part of its size in one [`STALL_TIME`]. At
-/// that rate it would miss any sender's timeout.
+/// An upload has stalled if it brings less than this part of its known size in one
+/// [`STALL_TIME`]. At that rate it would miss any sender's timeout.
 const LEAST_PROGRESS: usize = 32;
 const STALL_TIME: Duration = Duration::from_secs(1);
 /// How long it may stall while no other upload waits, and more than the cap is reserved.
@@ -40,6 +41,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct Uploads {
+    unreserved: Evictable,
     ordinary: Arc<Budget>,
     large: Arc<Budget>,
     queued: Arc<Budget>,
@@ -51,6 +53,9 @@ pub(super) struct Upload<'a> {
     deadline: Instant,
     limit: usize,
     received: usize,
+    /// The least that the whole body will be.
+    promised: usize,
+    charge: Option<Charge<'a>>,
     reservation: Option<Reservation>,
     /// When it last made enough progress, and how much it had by then.
     progress: Option<(Instant, usize)>,
@@ -58,7 +63,16 @@ pub(super) struct Upload<'a> {
 
 impl Uploads {
     pub(super) fn start(&self, deadline: Instant, limit: usize) -> Upload<'_> {
-        Upload { uploads: self, deadline, limit, received: 0, reservation: None, progress: None }
+        Upload {
+            uploads: self,
+            deadline,
+            limit,
+            received: 0,
+            promised: 0,
+            charge: None,
+            reservation: None,
+            progress: None,
+        }
     }
 }
 
@@ -69,33 +83,37 @@ impl Upload<'_> {
         self.check_size(&*body)?;
         while let Some(mut chunk) = self.next_chunk(body.as_mut()).await? {
             self.received += chunk.remaining();
-            let promised = self.check_size(&*body)?;
+            self.check_size(&*body)?;
             // Most bodies come as one chunk, which needs no copy.
             if whole.is_empty() && body.is_end_stream() {
                 return Ok(chunk.copy_to_bytes(chunk.remaining()));
             }
-            if self.reservation.as_ref().is_none_or(|reserved| reserved.bytes() < self.received) {
+            if self.received
+                > self.reservation.as_ref().map_or(UNRESERVED_BYTES, Reservation::bytes)
+            {
                 let size = match body.size_hint().exact() {
-                    Some(_) => promised,
-                    None if promised <= FIRST_GUESS_BYTES => FIRST_GUESS_BYTES.min(self.limit),
+                    Some(_) => self.promised,
+                    // Of unknown length, it is taken for ordinary until it proves large.
+                    None if self.promised <= ORDINARY_BODY_BYTES => {
+                        self.limit.min(ORDINARY_BODY_BYTES)
+                    }
                     None => self.limit,
                 };
                 self.reserve(size).await?;
                 // A buffer that doubled would fragment the heap to several times the cap.
                 let capacity =
-                    if size > ORDINARY_BODY_BYTES { size.max(MAPPED_BYTES) } else { size };
+                    if size > ORDINARY_BODY_BYTES { self.promised.max(MAPPED_BYTES) } else { size };
                 whole.try_reserve_exact(capacity - whole.len()).or(Err(Rejection::Overloaded))?;
             }
             whole.put(chunk);
         }
         whole.shrink_to_fit();
-        let size = self.received.max(LEAST_BYTES);
-        self.reservation.iter_mut().for_each(|reservation| reservation.shrink_to(size));
+        self.reservation.iter_mut().for_each(|reservation| reservation.shrink_to(self.received));
         Ok(whole.into())
     }
 
-    /// Waits for `future` with the body counted. `None` if it is too late.
-    pub(super) async fn hold<T>(
+    /// Waits for `future` with the bytes so far counted. `None` if it is too late.
+    pub(super) async fn wait<T>(
         &mut self,
         future: impl Future<Output = T>,
     ) -> Result<Option<T>, Rejection> {
@@ -103,40 +121,42 @@ impl Upload<'_> {
         if let Some(ready) = future.as_mut().now_or_never() {
             return Ok(Some(ready));
         }
-        if self.reservation.is_none() {
-            self.reserve(self.received).await?;
+        let in_time = timeout_at(self.deadline, future);
+        if self.received == 0 || self.reservation.is_some() {
+            return Ok(in_time.await.ok());
         }
-        Ok(timeout_at(self.deadline, future).await.ok())
+        let charge = self.charge.get_or_insert_with(|| self.uploads.unreserved.open());
+        tokio::select! {
+            biased;
+            () = charge.until_evicted(self.received) => Err(Rejection::Overloaded),
+            ready = in_time => Ok(ready.ok()),
+        }
     }
 
     /// The reservation for a verified event of `size` bytes, while it waits for the store.
     pub(super) fn into_queued(self, size: usize) -> Result<Reservation, Rejection> {
-        let reserve =
-            || self.uploads.queued.try_reserve(size.clamp(LEAST_BYTES, QUEUE_BYTES), QUEUE_BYTES);
+        let size = size.clamp(LEAST_QUEUED_BYTES, QUEUE_BYTES);
+        let reserve = || self.uploads.queued.try_reserve(size, QUEUE_BYTES);
         self.reservation.or_else(reserve).ok_or(Rejection::Overloaded)
     }
 
-    /// The least that the whole body will be.
-    fn check_size(&self, body: &impl Body) -> Result<usize, Rejection> {
+    fn check_size(&mut self, body: &impl Body) -> Result<(), Rejection> {
         let to_come = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        Some(self.received.saturating_add(to_come))
-            .filter(|size| *size <= self.limit)
-            .ok_or(Rejection::BodyTooLarge)
+        self.promised = self.received.saturating_add(to_come);
+        if self.promised > self.limit { Err(Rejection::BodyTooLarge) } else { Ok(()) }
     }
 
     async fn reserve(&mut self, size: usize) -> Result<(), Rejection> {
         let (budget, cap) = if size <= ORDINARY_BODY_BYTES {
             (&self.uploads.ordinary, UPLOAD_BYTES)
         } else {
-            // Six of the largest at once, but not many gigabytes under a limit of one.
+            // Six of the largest at once. Under a very high limit, fewer.
             let cap = self.limit.saturating_mul(6).min(self.limit.saturating_add(3 * UPLOAD_BYTES));
             (&self.uploads.large, cap.max(UPLOAD_BYTES))
         };
-        // Uploads that each kept a smaller reservation could wait for each other for good.
-        self.reservation = None;
-        let reserving = timeout_at(self.deadline, budget.reserve(size.max(LEAST_BYTES), cap));
-        self.reservation = Some(reserving.await.or(Err(Rejection::Overloaded))?);
-        self.progress = None;
+        let reservation =
+            self.wait(budget.reserve(size, cap)).await?.ok_or(Rejection::Overloaded)?;
+        (self.reservation, self.charge, self.progress) = (Some(reservation), None, None);
         Ok(())
     }
 
@@ -167,9 +187,9 @@ impl Upload<'_> {
         mut next: impl Future<Output = T> + Unpin,
     ) -> Result<T, Rejection> {
         let Some(reservation) = &self.reservation else {
-            return timeout_at(self.deadline, next).await.or(Err(Rejection::BodyIncomplete));
+            return self.wait(next).await?.ok_or(Rejection::BodyIncomplete);
         };
-        let enough = reservation.bytes() / LEAST_PROGRESS;
+        let enough = self.promised / LEAST_PROGRESS;
         let stalled = self.progress.filter(|(_, had)| self.received < had + enough);
         let (since, _) = *self.progress.insert(stalled.unwrap_or((Instant::now(), self.received)));
         loop {
