@@ -127,6 +127,10 @@ fn a_provider_of_your_own_merges_no_events() {
         };
         assert_eq!(key("msg_1", paid), key("msg_1", paid));
         assert_ne!(key("msg_1", paid), key("msg_2", paid));
+        let other = br#"{"id":"msg_1"}"#;
+        let headers = verifier.sign("msg_2", other).unwrap();
+        let former = verifier.verify(&headers, other).unwrap().former_identity();
+        assert_ne!(key("msg_1", paid), former.key("e", None, None), "no old key is a new one");
         assert_eq!(key("msg_1", paid) == key("msg_1", refunded), is_id_signed);
     }
 }

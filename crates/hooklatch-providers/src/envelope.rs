@@ -14,25 +14,32 @@ struct Envelope<'a> {
 
 /// The signed id header if there is one. Otherwise the id header or the body's `id`, and the body.
 pub(crate) fn by_signed_id_or_body(delivery: &Delivery<'_>) -> Identity {
-    if let Some(id) = delivery.id() {
-        // No part of the key is in the body, so reading can stop at the preferred names.
-        let is_enough = |found: &[Option<&str>; 8]| {
-            [found[0], found[2]].iter().all(|raw| raw.and_then(Field::from_json).is_some())
-        };
-        let (found, _) = json::scan(delivery.body, NAMES, is_enough);
-        return Envelope::of(found.map(|raw| Field::from_json(raw?)))
-            .describe(Identity::new(Some(id)));
+    if delivery.id().is_some() {
+        return by_id_header(delivery).of_header();
     }
     let envelope = Envelope::of(delivery.fields(NAMES));
     let identity = Identity::new(envelope.id.clone()).and_body();
     envelope.describe(identity)
 }
 
+/// The scheme's id header.
+pub(crate) fn by_id_header(delivery: &Delivery<'_>) -> Identity {
+    // No part of the key is in the body, so reading can stop at the preferred names.
+    let is_enough = |found: &[Option<&str>; 8]| {
+        [found[0], found[2]].iter().all(|raw| raw.and_then(Field::from_json).is_some())
+    };
+    let (found, _) = json::scan(delivery.body, NAMES, is_enough);
+    Envelope::of(found.map(|raw| Field::from_json(raw?))).describe(Identity::new(delivery.id()))
+}
+
 /// The body's `id`, for a sender that gives each event its own. Without one, the id header.
 pub(crate) fn by_body_id(delivery: &Delivery<'_>) -> Identity {
     let envelope = Envelope::of(delivery.fields(NAMES));
-    let id = envelope.id.clone().filter(Field::is_scalar).or_else(|| delivery.id());
-    envelope.describe(Identity::new(id))
+    let identity = match (envelope.id.clone().filter(Field::is_scalar), delivery.id()) {
+        (None, header @ Some(_)) => Identity::new(header).of_header(),
+        (id, _) => Identity::new(id),
+    };
+    envelope.describe(identity)
 }
 
 /// What both rules were in storage format 1.

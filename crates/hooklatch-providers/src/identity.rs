@@ -85,6 +85,12 @@ impl Identity {
         Key(std::array::from_fn(|index| digest[index]))
     }
 
+    /// Keeps it apart from every identity whose id is the same text in a body.
+    pub(crate) fn of_header(mut self) -> Self {
+        frame(&mut self.parts, HEADER, b"");
+        self
+    }
+
     pub(crate) fn complete(mut self, body: &[u8]) -> Self {
         if self.needs_body {
             frame(&mut self.parts, BODY, body);
@@ -97,6 +103,7 @@ impl Identity {
 const ABSENT: u8 = 0;
 const BODY: u8 = 4;
 const SCOPE: u8 = 5;
+const HEADER: u8 = 6;
 
 fn frame(hash: &mut Sha256, tag: u8, bytes: &[u8]) {
     hash.update([tag]);

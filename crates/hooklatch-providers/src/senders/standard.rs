@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::provider::DAY;
-use crate::{Identity, Provider, Scheme};
+use crate::{Provider, Scheme, envelope};
 
 impl Provider {
     /// Any sender of Standard Webhooks `v1`, Svix included. The secret starts with `whsec_`.
@@ -17,7 +17,7 @@ impl Provider {
 
 fn standard(name: &'static str) -> Provider {
     Provider::new(name, Scheme::standard())
-        .with_former_rule(|delivery| Identity::new(delivery.id()))
+        .with_identity(envelope::by_id_header)
         .with_timeout(Duration::from_secs(15))
         .with_retention(7 * DAY)
 }

@@ -190,9 +190,10 @@ impl Config {
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
-        let since_upgrade = self.writer.store.since_upgrade();
-        gate.wants_former_key =
-            since_upgrade.is_some_and(|time| time <= self.secrets.provider().retention());
+        let upgraded_at = self.writer.store.upgraded_at();
+        gate.wants_former_key = upgraded_at.is_some_and(|time| {
+            time.elapsed().unwrap_or_default() <= self.secrets.provider().retention()
+        });
         let mut upload = gate.upload(&self.uploads);
         let Authentic { key, former_key, mut head, body } =
             match gate.pass(&mut upload, &mut parts, body).await {

@@ -13,10 +13,10 @@ pub(super) fn between(earlier: i64, later: i64) -> Duration {
     Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
 }
 
-/// How long ago `time` was, on a clock that follows the system's.
+/// A time on a clock that follows the system's.
 #[cfg(any(feature = "redis", feature = "sqlite"))]
-pub(super) fn age(time: i64) -> Duration {
-    between(time, millis(std::time::UNIX_EPOCH.elapsed().unwrap_or_default()))
+pub(super) fn system_time(time: i64) -> std::time::SystemTime {
+    std::time::UNIX_EPOCH + between(0, time)
 }
 
 /// A clock that follows the system's, and never runs backwards. `prelude.lua` has the same rule.

@@ -19,7 +19,7 @@ pub(crate) mod sqlite;
 mod table;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::SystemTime;
 
 pub use async_trait::async_trait;
 use hooklatch_providers::Key;
@@ -90,11 +90,11 @@ pub trait Store: Send + Sync + 'static {
         true
     }
 
-    /// For a store that once had format 1: at least how long it has had a later one.
+    /// For a store that holds keys of format 1: when this release took it over.
     ///
     /// Some keys were derived in another way then. Until their retention has passed, those are
-    /// looked up too.
-    fn since_upgrade(&self) -> Option<Duration> {
+    /// looked up too. A store that wraps another must pass this on.
+    fn upgraded_at(&self) -> Option<SystemTime> {
         None
     }
 }
@@ -150,8 +150,8 @@ impl Store for Box<dyn Store> {
         (**self).is_durable()
     }
 
-    fn since_upgrade(&self) -> Option<Duration> {
-        (**self).since_upgrade()
+    fn upgraded_at(&self) -> Option<SystemTime> {
+        (**self).upgraded_at()
     }
 }
 

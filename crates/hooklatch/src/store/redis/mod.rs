@@ -16,7 +16,7 @@ mod url;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use hooklatch_providers::Key;
@@ -29,7 +29,7 @@ use self::error::Error;
 use self::key_names::KeyNames;
 use self::link::{Job, Link};
 use self::topology::Topology;
-use super::clock::age;
+use super::clock::system_time;
 use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait, in_time};
 
 /// How long one wait for a wake-up blocks. A server that says nothing for longer is given up.
@@ -52,13 +52,13 @@ struct Shared {
     topology: Arc<Topology>,
     namespace: String,
     partitions: Vec<Partition>,
-    since_upgrade: Option<Duration>,
+    upgraded_at: Option<SystemTime>,
 }
 
 /// What connecting finds in one partition.
 struct Found {
     is_used: bool,
-    since_upgrade: Option<Duration>,
+    upgraded_at: Option<SystemTime>,
     warning: Option<&'static str>,
 }
 
@@ -109,7 +109,7 @@ impl RedisStore {
             .map(|keys| Partition { keys, link: None.into(), watcher: None.into() })
             .collect();
         let mut shared =
-            Shared { topology, namespace: namespace.to_owned(), partitions, since_upgrade: None };
+            Shared { topology, namespace: namespace.to_owned(), partitions, upgraded_at: None };
 
         let checks = join_all(
             shared.partitions.iter().map(|partition| in_time(shared.check(partition, purpose))),
@@ -121,7 +121,7 @@ impl RedisStore {
         let has_one_up = !checks.iter().all(is_down);
         let checks = checks.into_iter().filter(|check| !(has_one_up && is_down(check)));
         let found: Vec<Found> = checks.collect::<Result<_, StoreError>>()?;
-        shared.since_upgrade = found.iter().filter_map(|found| found.since_upgrade).min();
+        shared.upgraded_at = found.iter().filter_map(|found| found.upgraded_at).max();
         if purpose == Purpose::Inspect && !found.iter().any(|found| found.is_used) {
             return Err(StoreError::NotFound(
                 format!("{} under the namespace {namespace:?}", shared.topology).into(),
@@ -177,13 +177,16 @@ impl Shared {
                 Purpose::ServeAtRisk | Purpose::Inspect => None,
             };
             let (format, upgraded_at) = link.history(&partition.keys).await?;
-            let since_upgrade =
-                if format == Some(1) { Some(Duration::ZERO) } else { upgraded_at.map(age) };
+            let upgraded_at = if format == Some(1) {
+                Some(SystemTime::now())
+            } else {
+                upgraded_at.map(system_time)
+            };
             if purpose != Purpose::Inspect {
                 link.run(&self.topology, &partition.keys, Job::Create).await?;
             }
             *partition.link.lock().await = Some(link);
-            Ok(Found { is_used: format.is_some(), since_upgrade, warning })
+            Ok(Found { is_used: format.is_some(), upgraded_at, warning })
         };
         checked.await.map_err(|error: Error| error.at(&self.topology))
     }
@@ -268,8 +271,8 @@ impl Store for RedisStore {
         self.0.partitions.len()
     }
 
-    fn since_upgrade(&self) -> Option<Duration> {
-        self.0.since_upgrade
+    fn upgraded_at(&self) -> Option<SystemTime> {
+        self.0.upgraded_at
     }
 }
 

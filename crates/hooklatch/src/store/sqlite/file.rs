@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
@@ -20,7 +20,7 @@ const LOG_BYTES: u64 = 16 << 20;
 pub(super) struct Database {
     pub(super) connection: Connection,
     pub(super) keys: KeyIndex,
-    pub(super) since_upgrade: Option<Duration>,
+    pub(super) upgraded_at: Option<SystemTime>,
     path: PathBuf,
     file_id: Option<(u64, u64)>,
     log_checked_at: Instant,
@@ -108,12 +108,12 @@ impl Database {
             }
             transaction.commit()?;
         }
-        let since_upgrade = format::since_upgrade(&connection)?;
+        let upgraded_at = format::upgraded_at(&connection)?;
         // SQLite opens a file that it cannot write as read-only, and says so at the first write.
         connection.execute_batch("DELETE FROM meta WHERE false")?;
         Ok(Self {
             connection,
-            since_upgrade,
+            upgraded_at,
             keys: KeyIndex::default(),
             path: path.into(),
             file_id,

@@ -1,11 +1,11 @@
 //! The file's format: creating it, checking it and upgrading it.
 
-use std::time::Duration;
+use std::time::SystemTime;
 
 use rusqlite::Connection;
 
 use super::error::Error;
-use crate::store::clock::age;
+use crate::store::clock::system_time;
 use crate::store::error::{FORMAT, StoreError};
 
 /// "hklt", in the file's header.
@@ -29,13 +29,13 @@ pub(super) fn upgrade(transaction: &Connection, now: i64) -> Result<(), Error> {
     Ok(transaction.pragma_update(None, "user_version", FORMAT)?)
 }
 
-/// See [`Store::since_upgrade`](crate::store::Store::since_upgrade).
-pub(super) fn since_upgrade(connection: &Connection) -> Result<Option<Duration>, Error> {
+/// See [`Store::upgraded_at`](crate::store::Store::upgraded_at).
+pub(super) fn upgraded_at(connection: &Connection) -> Result<Option<SystemTime>, Error> {
     if check(connection)? == 1 {
-        return Ok(Some(Duration::ZERO));
+        return Ok(Some(SystemTime::now()));
     }
     let query = "SELECT max(at) FROM upgrades WHERE from_format = 1";
-    Ok(connection.query_row(query, [], |row| row.get::<_, Option<i64>>(0))?.map(age))
+    Ok(connection.query_row(query, [], |row| row.get::<_, Option<i64>>(0))?.map(system_time))
 }
 
 /// A newer release may upgrade the file while this one has it open, so each commit checks.

@@ -13,7 +13,7 @@ mod rows;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use hooklatch_providers::Key;
 use tokio::runtime::Handle;
@@ -34,7 +34,7 @@ type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 pub struct SqliteStore {
     path: Arc<Path>,
     clock: Clock,
-    since_upgrade: Option<Duration>,
+    upgraded_at: Option<SystemTime>,
     threads: Arc<Threads>,
     /// `None` after a failure. Opening the file again is how the store recovers.
     database: Arc<Mutex<Option<Database>>>,
@@ -73,7 +73,7 @@ impl SqliteStore {
         Ok(Self {
             path,
             threads,
-            since_upgrade: database.since_upgrade,
+            upgraded_at: database.upgraded_at,
             clock: Arc::new(SystemTime::now),
             database: Arc::new(Mutex::new(Some(database))),
         })
@@ -129,8 +129,8 @@ impl Store for SqliteStore {
         self.with(move |database, _| Ok(database.get(&endpoint, key)?)).await
     }
 
-    fn since_upgrade(&self) -> Option<Duration> {
-        self.since_upgrade
+    fn upgraded_at(&self) -> Option<SystemTime> {
+        self.upgraded_at
     }
 }
 
