@@ -53,6 +53,7 @@ impl<R: Runner> Committer<R> {
         // With nothing else to say, an empty batch finds out whether a failing store is back.
         let is_needed = self.outage.is_on() && self.phase != Phase::Closed
             || renews
+            || !self.releases.is_empty()
             || !self.accepts.is_empty()
             || self.flush_at.is_some_and(|at| at <= now);
 

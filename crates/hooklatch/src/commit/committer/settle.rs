@@ -8,7 +8,7 @@ use super::leases::Held;
 use super::outage::RETRY_INTERVAL;
 use super::plan::{Awaited, Plan};
 use super::state::{Committer, POLL_INTERVAL, RESULT_LINGER, RunResult};
-use crate::commit::queue::Accept;
+use crate::commit::queue::{Accept, Phase};
 use crate::commit::runner::{Lease, Runner};
 use crate::store::{Claim, Receipt, Row, Verdict, Work};
 
@@ -77,11 +77,10 @@ impl<R: Runner> Committer<R> {
             if !renewals.is_empty() {
                 self.renew_at = now;
             }
-            let tokens = work
-                .releases
-                .iter()
-                .copied()
-                .chain(work.claim.is_open().then_some(plan.batch.lease));
+            // A shutdown tries a release once. Most are for claims that never reached the store.
+            let earlier = if self.phase == Phase::Closed { &[] } else { &work.releases[..] };
+            let tokens =
+                earlier.iter().copied().chain(work.claim.is_open().then_some(plan.batch.lease));
             self.releases.extend(tokens.map(|token| (endpoint, token)));
             carried += accepted_bytes(work).max(if claims_backlog { work.claim.bytes } else { 0 });
 

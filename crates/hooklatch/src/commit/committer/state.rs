@@ -152,6 +152,7 @@ impl<R: Runner> Committer<R> {
             && self.accepts.is_empty()
             && self.leases.is_empty()
             && self.results.is_empty()
+            && self.releases.is_empty()
             && self.in_flight == 0
     }
 

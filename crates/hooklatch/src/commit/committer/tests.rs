@@ -259,3 +259,15 @@ fn it_ends_only_once_its_runs_are_stopped_and_written() {
     bench.commit(Verdict::Applied);
     assert!(bench.committer.has_ended());
 }
+
+#[test]
+fn it_tries_to_release_an_unanswered_claim_before_it_ends() {
+    let mut bench = Bench::new(1);
+    bench.pass(SECOND);
+    bench.fail(Duration::ZERO);
+    bench.phase = Phase::Closed;
+    bench.pass(Duration::ZERO);
+    assert!(!bench.committer.has_ended());
+    bench.fail(Duration::ZERO);
+    assert!(bench.committer.has_ended());
+}
