@@ -83,6 +83,23 @@ async fn on_sqlite() {
 }
 
 #[tokio::test]
+async fn a_damaged_last_page_refuses_new_events_and_the_rest_drain() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("db");
+    fill(SqliteStore::open(&path).await.unwrap()).await;
+    let mut file = fs::read(&path).unwrap();
+    let holds_the_last = |page: &&mut [u8]| page.windows(8).any(|bytes| bytes == br#"{"id":11"#);
+    file.chunks_mut(4096).filter(holds_the_last).for_each(|page| page.fill(0));
+    fs::write(&path, file).unwrap();
+
+    let rig = Rig::on(SqliteStore::open(&path).await.unwrap(), |layer| layer, succeed);
+    assert_eq!(rig.send(100).await, "503 store_full");
+    assert!(rig.inbox.ready().await.unwrap_err().to_string().contains("damaged"));
+    let stats = idle(&rig.inbox).await;
+    assert!(stats.done >= 8 && stats.done + stats.dead == u64::from(EVENTS), "{stats:?}");
+}
+
+#[tokio::test]
 #[ignore = "needs redis-server"]
 async fn on_redis() {
     let server = Server::start("").await;
@@ -112,6 +129,7 @@ async fn a_pack_that_has_lost_its_keys_keeps_its_payloads() {
     server.run("DEL hooklatch:{u0}:test:e:statuses");
     crate::conformance::shift_redis_clock([&server], 20_000);
     let claimed = commit(&store, batch([], DAY, 0, 10)).await.claimed;
+    assert_eq!(hooklatch::store::partition_of(claimed[0].key, 16), 0);
     let sizes = claimed.iter().map(|row| (row.payload.head.len(), row.payload.body.len()));
     assert_eq!(sizes.collect::<Vec<_>>(), [(0, 2 * (4 + 4 + 100))]);
 }

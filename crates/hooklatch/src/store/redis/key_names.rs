@@ -28,6 +28,7 @@ const TAGS: [(&str, u16); 16] = [
 pub(super) struct KeyNames {
     prefix: String,
     pub(super) slot: u16,
+    pub(super) partition: usize,
     /// How many partitions the store has.
     pub(super) partitions: usize,
 }
@@ -36,9 +37,9 @@ impl KeyNames {
     /// A single primary gets one partition, which makes for the largest batches.
     pub(super) fn for_partitions(namespace: &str, is_cluster: bool) -> impl Iterator<Item = Self> {
         let partitions = if is_cluster { TAGS.len() } else { 1 };
-        TAGS[..partitions].iter().map(move |&(tag, slot)| {
+        TAGS[..partitions].iter().enumerate().map(move |(partition, &(tag, slot))| {
             let prefix = format!("hooklatch:{{{tag}}}:{}", utf8_percent_encode(namespace, ESCAPED));
-            Self { prefix, slot, partitions }
+            Self { prefix, slot, partition, partitions }
         })
     }
 

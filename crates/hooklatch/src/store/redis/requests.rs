@@ -172,6 +172,6 @@ fn start<'a>(
 ) -> Cmd {
     call.arg(&script).arg(3 + 7 * endpoints.len()).arg(&keys.common());
     endpoints.for_each(|endpoint| _ = call.arg(&keys.of(endpoint)));
-    call.arg(FORMAT).arg(keys.partitions);
+    call.arg(FORMAT).arg(keys.partitions).arg(keys.partition);
     call
 }

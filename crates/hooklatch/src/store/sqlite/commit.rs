@@ -36,6 +36,13 @@ impl Database {
                     self.checkpoint("RESTART");
                     (limits.is_full, may_merge) = (true, false);
                 }
+                // The stored events can still be handled.
+                Err(Error::DamagedEnd) => {
+                    if !std::mem::replace(&mut self.is_end_damaged, true) {
+                        tracing::error!("SQLite refuses new events: {}", Error::DamagedEnd);
+                    }
+                    limits.is_full = true;
+                }
                 Err(Error::DamagedPayload(id)) => {
                     let mut row = Row::new(Key([0; 16]), Payload::default(), 0);
                     columns::salvage(&self.connection, id, &mut row, false)?;
@@ -50,6 +57,9 @@ impl Database {
 
     pub(super) fn probe(&mut self, clock: &dyn Fn() -> SystemTime) -> Result<(), Error> {
         self.check_in_place()?;
+        if self.is_end_damaged {
+            return Err(Error::DamagedEnd);
+        }
         if !self.has_space(0)? {
             return Err(Error::DiskFull);
         }

@@ -18,6 +18,10 @@ pub(super) enum Error {
     DiskFull,
     #[error("the payload of event {0} cannot be read")]
     DamagedPayload(i64),
+    #[error(
+        "the page for new payloads is damaged: let the backlog drain, and then replace the file"
+    )]
+    DamagedEnd,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -37,7 +41,7 @@ impl Error {
 
     /// Closing the last connection deletes the log, and a full disk could not hold a new one.
     pub(super) fn needs_reopening(&self) -> bool {
-        !matches!(self, Self::DiskFull)
+        !matches!(self, Self::DiskFull | Self::DamagedEnd)
             && !matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull))
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Rows<'a> {
 /// What a transaction must keep away from.
 #[derive(Default)]
 pub(super) struct Limits {
-    /// Only the reserve of disk space is left, so no new event is stored.
+    /// No new event is stored.
     pub(super) is_full: bool,
     /// The events whose payloads SQLite cannot read or delete, each with its head if that is whole.
     pub(super) damaged: HashMap<i64, Bytes>,
@@ -156,11 +156,11 @@ impl Table for Rows<'_> {
                 now
             ],
         )?;
-        self.statement("INSERT INTO payloads VALUES (?, ?, ?)")?.execute(params![
-            id,
-            &payload.head[..],
-            &payload.body[..]
-        ])?;
+        self.statement("INSERT INTO payloads VALUES (?, ?, ?)")?
+            .execute(params![id, &payload.head[..], &payload.body[..]])
+            .map_err(
+                |error| if columns::is_damage(&error) { Error::DamagedEnd } else { error.into() },
+            )?;
         Ok(())
     }
 

@@ -38,7 +38,8 @@ local function unpack_token(endpoint, token)
     -- The keys are lost. One row with no head keeps the blob, and becomes a dead letter.
     blob = struct.pack('>I4', 0) .. blob
     accepted = now
-    entries = struct.pack(ENTRY, token .. token, 0, 4, #blob - 4, 0)
+    -- A key's last byte picks its partition.
+    entries = struct.pack(ENTRY, token .. token:sub(2) .. string.char(PARTITION), 0, 4, #blob - 4, 0)
   end
   delete_pack(endpoint, token)
   insert_rows(endpoint, entries, blob, struct.pack(STATUS, RUNNING, token, 1, 0, accepted), due)
