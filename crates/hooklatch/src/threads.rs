@@ -36,7 +36,7 @@ impl Drop for Threads {
 }
 
 /// tokio has no call for this. A coarse clock can seem paused, which does no harm.
-fn is_paused(runtime: &Handle) -> bool {
+pub(crate) fn is_paused(runtime: &Handle) -> bool {
     runtime.runtime_flavor() == RuntimeFlavor::CurrentThread && {
         let _entered = runtime.enter();
         let earlier = Instant::now();

@@ -16,11 +16,11 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use crate::threads::Threads;
+use crate::threads::{self, Threads};
 
 /// How long a ready task may wait for a thread.
 const PATIENCE: Duration = Duration::from_millis(5);
-const LINGER: Duration = Duration::from_micros(500);
+const LINGER: Duration = Duration::from_millis(2);
 /// This many ready tasks are worth a wake-up and, if there are cores for it, a thread of their own.
 const TASKS_PER_THREAD: usize = 16;
 
@@ -131,7 +131,8 @@ impl Pool {
     /// `None` ends the calling thread's turn.
     fn next(&self) -> Option<Runnable> {
         let mut state = self.state.lock();
-        if state.ready.is_empty() {
+        // A test's paused clock would stand still for all that time.
+        if state.ready.is_empty() && !threads::is_paused(&self.runtime) {
             state.lingering += 1;
             self.has_task.wait_for(&mut state, LINGER);
             state.lingering -= 1;
