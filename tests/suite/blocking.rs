@@ -52,7 +52,10 @@ async fn check(block: fn(Arc<RwLock<()>>) -> futures_util::future::BoxFuture<'st
 /// The test has a thread of its own, so that it can fail even if the runtime never wakes.
 fn run(mut runtime: Builder, test: impl Future<Output = ()> + Send + 'static) {
     let (passed, outcome) = std::sync::mpsc::channel();
-    std::thread::spawn(move || passed.send(runtime.enable_all().build().unwrap().block_on(test)));
+    std::thread::spawn(move || {
+        runtime.enable_all().build().unwrap().block_on(test);
+        passed.send(())
+    });
     outcome.recv_timeout(PATIENCE).unwrap();
 }
 

@@ -40,7 +40,7 @@ enum Kind {
     Renew,
     Finish,
     Retry(u64),
-    Bury,
+    Fail,
     Replay,
     Purge,
 }
@@ -54,8 +54,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         Retry(0),
         Retry(1),
         Retry(5),
-        Bury,
-        Bury,
+        Fail,
+        Fail,
         Replay,
         Purge,
     ]);
@@ -208,7 +208,7 @@ impl Model {
             Kind::Retry(delay) => {
                 (Some(held), set(State::Waiting, delay, Some(format!("retry {number}")), None))
             }
-            Kind::Bury => (Some(held), set(State::Dead, 0, Some(format!("dead {number}")), None)),
+            Kind::Fail => (Some(held), set(State::Dead, 0, Some(format!("dead {number}")), None)),
             Kind::Replay => (
                 None,
                 set(State::Waiting, 0, None, is_current.then(|| format!("moved {number}").into())),

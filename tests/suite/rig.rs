@@ -136,7 +136,7 @@ pub enum Fault {
     Hung,
     /// The next commit that accepts an event is applied, and reported as failed.
     LoseReply,
-    /// Every commit that leases an event or buries one is applied, and reported as failed.
+    /// Every commit that leases an event or makes a dead letter is applied, and reported as failed.
     LoseClaims,
     Panic,
 }
@@ -179,7 +179,7 @@ impl Store for Flaky {
             self.set(Fault::None);
             return Err(StoreError::Unavailable("the reply was lost".into()));
         }
-        let buries =
+        let makes_dead =
             |update: &Update| matches!(update.change, Change::Set { state: State::Dead, .. });
         let is_lost = |(work, receipt): (&Work, &Receipt)| {
             !receipt.claimed.is_empty()
@@ -187,7 +187,7 @@ impl Store for Flaky {
                     .updates
                     .iter()
                     .zip(&receipt.verdicts)
-                    .any(|(update, verdict)| *verdict == Verdict::Applied && buries(update))
+                    .any(|(update, verdict)| *verdict == Verdict::Applied && makes_dead(update))
         };
         if fault == Fault::LoseClaims
             && batch.work.iter().zip(receipts.iter().flatten()).any(is_lost)

@@ -133,7 +133,7 @@ async fn backlog(name: &str, storage: &Storage) {
 async fn command_line(name: &str, storage: &Storage) {
     let (program, store) = (build_command(), storage.provision().await);
     accept_a_million(&store).await;
-    bury_all(&store.location).await;
+    fail_all(&store.location).await;
     let run = |words: &str| {
         let started = Instant::now();
         let output = Command::new(&program)
@@ -176,7 +176,7 @@ fn build_command() -> PathBuf {
     target.join("release/hooklatch")
 }
 
-async fn bury_all(location: &str) {
+async fn fail_all(location: &str) {
     let (store, mut updates) = (storage::open(location).await, Vec::new());
     loop {
         let work = vec![Work { endpoint: "0".into(), updates, claim: Claim::of(1000), ..Work::default() }];

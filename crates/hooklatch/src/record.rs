@@ -30,8 +30,7 @@ pub struct Record {
 impl Record {
     /// A damaged head gives a record with only a key, so that its body can still be rescued.
     pub(crate) fn new(endpoint: Arc<str>, row: Row) -> Self {
-        let event = Event::stored(endpoint, row.key, row.attempts, &row.payload.head);
-        Self::of(event, row.state, row.reason.or(row.damage), row.payload.body)
+        Self::of(row.event(endpoint), row.state, row.reason.or(row.damage), row.payload.body)
     }
 
     pub(crate) fn of(event: Event, state: State, reason: Option<String>, body: Bytes) -> Self {

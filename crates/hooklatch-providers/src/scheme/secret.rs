@@ -13,7 +13,7 @@ use super::ed25519::Ed25519;
 use super::{Algorithm, Scheme};
 use crate::ConfigError;
 
-/// Room for the longest signature. An HMAC tag takes the first half.
+/// Space for the longest signature. An HMAC tag takes the first half.
 pub(super) type Signature = [u8; 64];
 
 pub(crate) enum Secret {

@@ -22,8 +22,8 @@ impl Scheme {
         now: u64,
         tolerance: u64,
     ) -> Result<(Option<Field<'a>>, Option<u64>), Refusal> {
-        let mut room = [[0; 64]; MAX_SIGNATURES];
-        let signatures = self.signatures(headers, &mut room);
+        let mut buffer = [[0; 64]; MAX_SIGNATURES];
+        let signatures = self.signatures(headers, &mut buffer);
         if signatures.is_empty() {
             let is_missing = values(headers, &self.signature_headers).next().is_none();
             return Err(if is_missing {
@@ -99,8 +99,8 @@ impl Scheme {
         timestamp.map(Option::unwrap_or_default)
     }
 
-    /// The well-formed signatures of this scheme's version, as many as there is `room` for.
-    fn signatures<'r>(&self, headers: &HeaderMap, room: &'r mut [Signature]) -> &'r [Signature] {
+    /// The well-formed signatures of this scheme's version, as many as fit `buffer`.
+    fn signatures<'r>(&self, headers: &HeaderMap, buffer: &'r mut [Signature]) -> &'r [Signature] {
         let (prefix, mut in_list, mut found) = (self.prefix.as_bytes(), false, 0);
         for entry in self.entries(headers) {
             let labelled = entry.strip_prefix(prefix);
@@ -113,12 +113,12 @@ impl Scheme {
             else {
                 continue;
             };
-            found += usize::from(self.decode(encoded, &mut room[found]));
-            if found == room.len() {
+            found += usize::from(self.decode(encoded, &mut buffer[found]));
+            if found == buffer.len() {
                 break;
             }
         }
-        &room[..found]
+        &buffer[..found]
     }
 
     fn entries<'a>(&self, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {

@@ -77,7 +77,7 @@ pub(super) async fn bytes_are_kept_as_they_are(case: Case<'_>) {
         Payload::default(),
     ];
     for (number, payload) in (1..).zip(payloads) {
-        let accepts = vec![NewEvent { payload: payload.clone(), ..case.event(number) }];
+        let accepts = vec![NewEvent::new(case.key(number), LONG, payload.clone())];
         case.commit(1, LONG, Work { accepts, ..case.work() }).await;
         assert_eq!(case.claim(2, LONG).await[0].payload, payload, "a payload comes back unchanged");
     }

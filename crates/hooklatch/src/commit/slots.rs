@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::queue::Queue;
 use crate::store::{Claim, Row};
 
-/// The payloads of running handlers: as much as the default count of the default largest body.
+/// The cap on the payloads of running handlers. It is what 128 bodies of 2 MiB take.
 const RUNNING_BYTES: usize = 256 << 20;
 
 pub(super) struct Slots {

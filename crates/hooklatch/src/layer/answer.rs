@@ -10,7 +10,7 @@ use crate::commit::Refused;
 
 /// Why a request got a 2xx, or was passed on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum Answer {
     Accepted,
     Duplicate,
     Ignored,
@@ -48,8 +48,8 @@ pub enum Rejection {
     /// 503: the store is down or slow.
     #[error("the store is down or slow")]
     StoreUnavailable,
-    /// 503: the backlog is at its limit, or the store has no room.
-    #[error("the backlog is at its limit, or the store has no room")]
+    /// 503: the backlog is at its limit, or the store has no space.
+    #[error("the backlog is at its limit, or the store has no space")]
     StoreFull,
     /// 503: the worker was never started.
     #[error(
@@ -61,7 +61,7 @@ pub enum Rejection {
     ShuttingDown,
 }
 
-impl Outcome {
+impl Answer {
     pub(crate) fn code(self) -> &'static str {
         match self {
             Self::Accepted => "accepted",

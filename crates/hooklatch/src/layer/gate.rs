@@ -10,7 +10,7 @@ use http_body::Body;
 use http_body_util::Full;
 use tokio::time::Instant;
 
-use super::answer::{Outcome, Rejection};
+use super::answer::{Answer, Rejection};
 use super::route;
 use super::secrets::{RequestHead, Resolver, Secrets, Source};
 use super::uploads::{Upload, Uploads};
@@ -37,7 +37,7 @@ pub(super) struct Authentic {
     pub(super) body: Bytes,
 }
 
-enum Stop {
+enum NoEvent {
     Handshake(Box<Response<String>>),
     Rejected(Rejection),
 }
@@ -60,12 +60,12 @@ impl<'a> Gate<'a> {
         parts: &mut Parts,
         body: impl Body,
     ) -> Result<Authentic, Box<Response<Full<Bytes>>>> {
-        self.check(upload, parts, body).await.map_err(|stop| match stop {
-            Stop::Handshake(answer) => {
-                self.record(Outcome::Handshake, None);
+        self.check(upload, parts, body).await.map_err(|reason| match reason {
+            NoEvent::Handshake(answer) => {
+                self.record(Answer::Handshake, None);
                 Box::new(answer.map(Full::from))
             }
-            Stop::Rejected(rejection) => Box::new(self.reject(rejection, None)),
+            NoEvent::Rejected(rejection) => Box::new(self.reject(rejection, None)),
         })
     }
 
@@ -74,12 +74,12 @@ impl<'a> Gate<'a> {
     }
 
     /// Records a request that gets a 2xx, or is passed on. All but a handshake have an `event`.
-    pub(super) fn record(&self, outcome: Outcome, event: Option<&Event>) {
+    pub(super) fn record(&self, outcome: Answer, event: Option<&Event>) {
         let Monitor { name, meters, .. } = self.monitor;
         meters.ack_time.record(self.started.elapsed());
         match outcome {
-            Outcome::Accepted => meters.accepted.add(1),
-            Outcome::Duplicate => meters.duplicate.add(1),
+            Answer::Accepted => meters.accepted.add(1),
+            Answer::Duplicate => meters.duplicate.add(1),
             _ => meters.deliveries(outcome.code(), "").add(1),
         }
         match event {
@@ -128,7 +128,7 @@ impl<'a> Gate<'a> {
         upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
-    ) -> Result<Authentic, Stop> {
+    ) -> Result<Authentic, NoEvent> {
         if parts.method != Method::POST {
             return Err(Rejection::NotPost.into());
         }
@@ -140,7 +140,7 @@ impl<'a> Gate<'a> {
             Source::PerTenant(provider, resolver) => {
                 // A probe comes before its tenant exists.
                 if let Some(answer) = provider.probe(&body) {
-                    return Err(Stop::Handshake(Box::new(answer)));
+                    return Err(NoEvent::Handshake(Box::new(answer)));
                 }
                 looked_up =
                     self.look_up(provider, &**resolver, RequestHead::of(parts), upload).await?;
@@ -148,7 +148,7 @@ impl<'a> Gate<'a> {
             }
         };
         if let Some(answer) = verifier.handshake(&parts.headers, &body) {
-            return Err(Stop::Handshake(Box::new(answer)));
+            return Err(NoEvent::Handshake(Box::new(answer)));
         }
 
         let delivery = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?;
@@ -192,7 +192,7 @@ impl<'a> Gate<'a> {
     }
 }
 
-impl From<Rejection> for Stop {
+impl From<Rejection> for NoEvent {
     fn from(rejection: Rejection) -> Self {
         Self::Rejected(rejection)
     }

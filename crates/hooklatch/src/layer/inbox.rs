@@ -16,7 +16,7 @@ use http_body_util::Full;
 use tokio::time::timeout_at;
 use tower::{Layer, Service};
 
-use super::answer::{Outcome, Rejection};
+use super::answer::{Answer, Rejection};
 use super::gate::{Authentic, Gate};
 use super::secrets::Secrets;
 use super::uploads::{Upload, Uploads};
@@ -224,12 +224,12 @@ impl Config {
         former_key: Option<Key>,
         body: Bytes,
         upload: Upload<'_>,
-    ) -> Result<Outcome, Rejection> {
+    ) -> Result<Answer, Rejection> {
         if let Some(patterns) = &self.types
             && let Some(event_type) = event.event_type()
             && !patterns.iter().any(|pattern| pattern::matches(pattern, event_type))
         {
-            return Ok(Outcome::Ignored);
+            return Ok(Answer::Ignored);
         }
         let head = event.head.bytes();
         let retention = self.secrets.provider().retention();
@@ -239,11 +239,11 @@ impl Config {
         if let Some(key) = former_key
             && self.writer.knows(&self.endpoint, key).await?
         {
-            return Ok(Outcome::Duplicate);
+            return Ok(Answer::Duplicate);
         }
         match self.writer.accept(&self.endpoint, event, Some(bytes)).await? {
-            Admission::New => Ok(Outcome::Accepted),
-            Admission::Duplicate => Ok(Outcome::Duplicate),
+            Admission::New => Ok(Answer::Accepted),
+            Admission::Duplicate => Ok(Answer::Duplicate),
             Admission::Full => Err(Rejection::StoreFull),
         }
     }

@@ -12,7 +12,7 @@ use http_body_util::{Either, Full};
 use tower::{Layer, Service, ServiceExt};
 use tracing::Instrument;
 
-use super::answer::Outcome;
+use super::answer::Answer;
 use super::gate::{Authentic, Gate};
 use super::route;
 use super::secrets::{IntoSecrets, Secrets};
@@ -94,7 +94,7 @@ where
                 Err(answer) => return Ok(answer.map(Either::Right)),
             };
             let event = gate.event(key, head);
-            gate.record(Outcome::Verified, Some(&event));
+            gate.record(Answer::Verified, Some(&event));
             let span = event.span();
             parts.extensions.insert(event);
             let mut request = Request::from_parts(parts, Full::new(body));

@@ -54,6 +54,7 @@ pub struct Claim {
 
 /// An event to store, unless its key is known.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct NewEvent {
     /// Its idempotency key.
     pub key: Key,

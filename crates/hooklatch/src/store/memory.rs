@@ -32,11 +32,11 @@ const ROW_OVERHEAD: usize = 384;
 /// **A crash loses every unfinished event and every key.** It follows tokio's clock, so a test
 /// can pause time. Clones share the same events.
 #[derive(Clone)]
-pub struct MemoryStore(Arc<Mutex<Memory>>);
+pub struct MemoryStore(Arc<Mutex<Contents>>);
 
-struct Memory {
+struct Contents {
     started: Instant,
-    endpoints: HashMap<Arc<str>, Rows>,
+    endpoints: HashMap<Arc<str>, Events>,
     /// A cache may evict, so unfinished events are not in it.
     finished: Cache<Key, Finished, RandomState>,
     free_bytes: usize,
@@ -44,7 +44,7 @@ struct Memory {
 
 /// One endpoint's unfinished events.
 #[derive(Default)]
-struct Rows {
+struct Events {
     by_key: HashMap<Key, Stored>,
     /// Indexed by state.
     by_due: [BTreeSet<Position>; 3],
@@ -93,7 +93,8 @@ impl MemoryStore {
             .eviction_policy(EvictionPolicy::lru())
             .eviction_listener(on_eviction)
             .build_with_hasher(RandomState::default());
-        let memory = Memory { started, endpoints: HashMap::default(), finished, free_bytes: bytes };
+        let memory =
+            Contents { started, endpoints: HashMap::default(), finished, free_bytes: bytes };
         Self(Arc::new(Mutex::new(memory)))
     }
 }
@@ -113,7 +114,7 @@ impl fmt::Debug for MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn commit(&self, _: usize, batch: Arc<Batch>) -> Result<Vec<Receipt>, StoreError> {
-        let Memory { started, endpoints, finished, free_bytes } = &mut *self.0.lock();
+        let Contents { started, endpoints, finished, free_bytes } = &mut *self.0.lock();
         let now = millis(started.elapsed());
         let receipts = batch.work.iter().map(|work| {
             let rows = endpoints.entry(work.endpoint.clone()).or_default();
@@ -184,7 +185,7 @@ impl Store for MemoryStore {
 
 struct Transaction<'a> {
     endpoint: &'a Arc<str>,
-    rows: &'a mut Rows,
+    rows: &'a mut Events,
     finished: &'a Cache<Key, Finished, RandomState>,
     free_bytes: &'a mut usize,
     now: i64,
@@ -262,7 +263,7 @@ impl Table for Transaction<'_> {
     }
 }
 
-impl Rows {
+impl Events {
     fn put(&mut self, stored: Stored) {
         let Row { key, state, due, .. } = stored.row;
         self.by_due[state as usize].insert((due, key));

@@ -1,10 +1,13 @@
 //! What a store holds.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hooklatch_providers::Key;
+
+use crate::event::Event;
 
 /// Where an unfinished event stands. A finished event leaves only its key behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +86,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Its event, with the id, type, tenant and time that a store may want to index.
+    pub fn event(&self, endpoint: Arc<str>) -> Event {
+        Event::stored(endpoint, self.key, self.attempts, &self.payload.head)
+    }
+
     /// The row of an event that was admitted at `now`, and waits.
     pub fn new(key: Key, payload: Payload, now: i64) -> Self {
         let state = State::Waiting;

@@ -54,8 +54,7 @@ impl Runner for Runs {
         };
         let pause = if matches!(turn, Ok(Some(_))) { isolation::PAUSE } else { Duration::ZERO };
 
-        let event =
-            Event::stored(endpoint.name().clone(), row.key, tries.attempts, &row.payload.head);
+        let event = Event { attempt: tries.attempts, ..row.event(endpoint.name().clone()) };
         let call = Call::new(endpoint.clone(), event, row.payload.body);
         let attempt = match turn {
             Ok(turn) => Ok(self.spawn(call.clone(), lease, pause, turn)),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 const LARGEST: usize = 8 << 20;
-/// A store that is slow for another reason than size needs batches of some size all the more.
+/// A slow disk makes every commit slow, and tiny batches would then make things worse.
 const SMALLEST: usize = 256 << 10;
 const SLOW: Duration = Duration::from_secs(1);
 

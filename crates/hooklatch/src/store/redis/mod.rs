@@ -56,7 +56,7 @@ struct Shared {
 }
 
 /// What connecting finds in one partition.
-struct Found {
+struct Survey {
     is_used: bool,
     upgraded_at: Option<SystemTime>,
     warning: Option<&'static str>,
@@ -120,7 +120,7 @@ impl RedisStore {
             |check: &Result<_, StoreError>| matches!(check, Err(StoreError::Unavailable(_)));
         let has_one_up = !checks.iter().all(is_down);
         let checks = checks.into_iter().filter(|check| !(has_one_up && is_down(check)));
-        let found: Vec<Found> = checks.collect::<Result<_, StoreError>>()?;
+        let found: Vec<Survey> = checks.collect::<Result<_, StoreError>>()?;
         shared.upgraded_at = found.iter().filter_map(|found| found.upgraded_at).max();
         if purpose == Purpose::Inspect && !found.iter().any(|found| found.is_used) {
             return Err(StoreError::NotFound(
@@ -169,7 +169,7 @@ impl RedisStore {
 }
 
 impl Shared {
-    async fn check(&self, partition: &Partition, purpose: Purpose) -> Result<Found, StoreError> {
+    async fn check(&self, partition: &Partition, purpose: Purpose) -> Result<Survey, StoreError> {
         let checked = async {
             let (mut link, info) = Link::open(&self.topology, &partition.keys).await?;
             let warning = match purpose {
@@ -186,7 +186,7 @@ impl Shared {
                 link.run(&self.topology, &partition.keys, Job::Create).await?;
             }
             *partition.link.lock().await = Some(link);
-            Ok(Found { is_used: format.is_some(), upgraded_at, warning })
+            Ok(Survey { is_used: format.is_some(), upgraded_at, warning })
         };
         checked.await.map_err(|error: Error| error.at(&self.topology))
     }

@@ -24,7 +24,7 @@ use self::file::Database;
 use super::{Batch, Cause, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
 use crate::threads::Threads;
 
-type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+type SystemClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
 /// Keeps events in one SQLite file, through `kill -9` and power loss.
 ///
@@ -33,7 +33,7 @@ type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 #[derive(Clone)]
 pub struct SqliteStore {
     path: Arc<Path>,
-    clock: Clock,
+    clock: SystemClock,
     upgraded_at: Option<SystemTime>,
     threads: Arc<Threads>,
     /// `None` after a failure. Opening the file again is how the store recovers.

@@ -54,7 +54,7 @@ local function accept(endpoint, entries, blob, claim, space)
     -- keys, the chance that any two collide is 1 in 10^16.
     short_keys[n] = entries:sub(at + 1, at + 14)
   end
-  local expiries = call_all('ZMSCORE', endpoint.marks, short_keys)
+  local expiries = call_all('ZMSCORE', endpoint.remembered, short_keys)
   local statuses = call_all('HMGET', endpoint.statuses, keys)
 
   local admissions, admitted, remembered = {}, {}, {}
@@ -88,7 +88,7 @@ local function accept(endpoint, entries, blob, claim, space)
     end
   end
 
-  call_all('ZADD', endpoint.marks, remembered)
+  call_all('ZADD', endpoint.remembered, remembered)
   if #queued > 0 then
     insert_rows(endpoint, table.concat(queued), blob, struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now), now_text)
   end
@@ -105,9 +105,9 @@ end
 
 -- Forgets expired keys, a bounded number at a time and always more than were just added.
 local function sweep(endpoint, added)
-  local expired = call('ZCOUNT', endpoint.marks, '-inf', now_text)
+  local expired = call('ZCOUNT', endpoint.remembered, '-inf', now_text)
   if expired > 0 then
-    call('ZREMRANGEBYRANK', endpoint.marks, '0', text(math.min(expired, 1000 + added) - 1))
+    call('ZREMRANGEBYRANK', endpoint.remembered, '0', text(math.min(expired, 1000 + added) - 1))
   end
 end
 

@@ -32,7 +32,7 @@ local function open_endpoint(number, name)
     ages = KEYS[at + 4],
     statuses = KEYS[at + 5],
     payloads = KEYS[at + 6],
-    marks = KEYS[at + 7],
+    remembered = KEYS[at + 7],
     -- How many more events are running than the sorted set has members: see packs.lua.
     packed = packed,
     stored_packed = packed,
