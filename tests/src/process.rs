@@ -55,6 +55,14 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    /// Sends `signal` unless it has ended, and waits until it has.
+    pub fn stop(&mut self, signal: Signal) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            self.signal(signal);
+            let _ = self.child.wait();
+        }
+    }
+
     pub async fn exit(&mut self) -> ExitStatus {
         eventually("the process exits", async || {
             self.child.try_wait().expect("the process is ours")

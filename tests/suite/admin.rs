@@ -127,3 +127,9 @@ async fn redis() {
 async fn redis_cluster() {
     check(&Cluster::start(false).await.url()).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn postgres() {
+    check(&hooklatch_tests::postgres::Postgres::start("").await.url()).await;
+}

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hooklatch::store::Store;
-use hooklatch::{MemoryStore, RedisStore, SqliteStore};
+use hooklatch::{MemoryStore, PostgresStore, RedisStore, SqliteStore};
 use hooklatch_testkit::{check_store, idle};
+use hooklatch_tests::postgres::{Bouncer, Postgres};
 use hooklatch_tests::redis::{Cluster, Sentinels, Server};
 
 use crate::batches::Clock;
@@ -85,6 +86,31 @@ async fn redis_cluster() {
 async fn redis_sentinel() {
     let set = Sentinels::start().await;
     check_redis(&set.url(), std::slice::from_ref(&set.primary)).await;
+}
+
+async fn check_postgres(server: &Postgres, url: &str) {
+    let store = PostgresStore::connect(url, "a \"$$'; b").await.unwrap();
+    let ahead = std::cell::Cell::new(0);
+    let advance = async |time: Duration| {
+        ahead.update(|ahead| ahead + time.as_millis() as i64);
+        server.set_clock(r#""a ""$$'; b""#, ahead.get()).await;
+    };
+    check_all(store, advance).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn postgres() {
+    let server = Postgres::start("").await;
+    check_postgres(&server, &server.url()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres and PgBouncer"]
+async fn postgres_through_pgbouncer() {
+    let server = Postgres::start("").await;
+    let bouncer = Bouncer::start(&server).await;
+    check_postgres(&server, &bouncer.url()).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,8 @@ use hooklatch::store::{
     Admission, Batch, Change, Claim, Fence, NewEvent, Payload, Receipt, Store, Update, Verdict,
     Work,
 };
-use hooklatch::{Key, MemoryStore, RedisStore, State};
+use hooklatch::{Key, MemoryStore, PostgresStore, RedisStore, State};
+use hooklatch_tests::postgres::Postgres;
 use hooklatch_tests::redis::Server;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -342,4 +343,18 @@ fn redis() {
     let server = tokio::runtime::Runtime::new().unwrap().block_on(Server::start(""));
     let open = async || Box::new(RedisStore::connect(&server.url(), "model").await.unwrap()) as _;
     check(false, open, async |time| shift_redis_clock([&server], time.as_millis() as i64));
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn postgres() {
+    let server = tokio::runtime::Runtime::new().unwrap().block_on(Postgres::start(""));
+    // The store keeps nothing in the process, so one is as good as a new one.
+    let (store, ahead) = (tokio::sync::OnceCell::new(), std::cell::Cell::new(0));
+    let connect = async || PostgresStore::connect(&server.url(), "model").await.unwrap();
+    let advance = async |time: Duration| {
+        ahead.update(|ahead| ahead + time.as_millis() as i64);
+        server.set_clock("model", ahead.get()).await;
+    };
+    check(false, async || Box::new(store.get_or_init(connect).await.clone()) as _, advance);
 }

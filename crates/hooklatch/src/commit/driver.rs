@@ -29,7 +29,7 @@ pub(crate) async fn drive(
         partition,
         partitions: writer.queues.len(),
         lease_time,
-        most_in_flight: 1,
+        most_in_flight: writer.store.commits_in_flight().max(1),
         // From the system, since tokens must differ between processes.
         seed: RandomState::new().hash_one(partition),
     };

@@ -8,7 +8,7 @@ pub(super) fn millis(duration: Duration) -> i64 {
 }
 
 /// The time from `earlier` to `later`, or zero.
-#[cfg(any(feature = "memory", feature = "redis", feature = "sqlite"))]
+#[cfg(any(feature = "memory", feature = "postgres", feature = "redis", feature = "sqlite"))]
 pub(super) fn between(earlier: i64, later: i64) -> Duration {
     Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
 }

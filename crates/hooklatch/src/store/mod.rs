@@ -5,10 +5,14 @@
 
 mod batch;
 mod clock;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod codes;
 mod deadline;
 mod error;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod row;
@@ -85,6 +89,11 @@ pub trait Store: Send + Sync + 'static {
         1
     }
 
+    /// How many commits a worker may have under way in one partition. They may apply in any order.
+    fn commits_in_flight(&self) -> usize {
+        1
+    }
+
     /// Whether events outlive the process. If not, a shutdown works through the backlog first.
     fn is_durable(&self) -> bool {
         true
@@ -144,6 +153,10 @@ impl Store for Box<dyn Store> {
 
     fn partitions(&self) -> usize {
         (**self).partitions()
+    }
+
+    fn commits_in_flight(&self) -> usize {
+        (**self).commits_in_flight()
     }
 
     fn is_durable(&self) -> bool {

@@ -23,7 +23,7 @@ pub enum State {
 
 impl State {
     /// The state that is stored as `code`.
-    #[cfg(any(feature = "redis", feature = "sqlite"))]
+    #[cfg(any(feature = "postgres", feature = "redis", feature = "sqlite"))]
     pub(super) fn from_code(code: u8) -> Option<Self> {
         [Self::Waiting, Self::Running, Self::Dead].get(usize::from(code)).copied()
     }

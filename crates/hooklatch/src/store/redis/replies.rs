@@ -17,26 +17,10 @@ fn receipt(batch: &Batch, work: &Work, reply: Value, now: i64) -> Result<Receipt
     let (verdicts, admissions, claimed, next_due): (String, String, Value, i64) =
         from_redis_value(reply)?;
     let mut claimed = read_rows(claimed)?;
-    // An event that was leased as it was accepted is not sent back.
-    for (event, _) in work.accepts.iter().zip(admissions.bytes()).filter(|(_, code)| *code == b'l')
-    {
-        let mut row = Row::new(event.key, event.payload.clone(), now);
-        row.claim(batch, now);
-        claimed.push(row);
-    }
-    let verdict = |code| match code {
-        b'y' => Verdict::Applied,
-        b't' => Verdict::Taken,
-        _ => Verdict::Gone,
-    };
-    let admission = |code| match code {
-        b'l' | b'w' => Admission::New,
-        b'd' => Admission::Duplicate,
-        _ => Admission::Full,
-    };
+    claimed.extend(Row::leased_at_once(&work.accepts, admissions.as_bytes(), batch, now));
     Ok(Receipt {
-        verdicts: verdicts.bytes().map(verdict).collect(),
-        admissions: admissions.bytes().map(admission).collect(),
+        verdicts: verdicts.bytes().map(Verdict::from_code).collect(),
+        admissions: admissions.bytes().map(Admission::from_code).collect(),
         claimed,
         next_due: (next_due >= 0).then(|| between(now, next_due)),
     })

@@ -86,11 +86,7 @@ fn put_updates(call: &mut Cmd, updates: &[Update]) {
         encoded.put_slice(&key.0);
         encoded.put_u8(state as u8);
         encoded.put_u64(token);
-        encoded.put_u8(match change {
-            Change::Remove => b'd',
-            Change::Renew => b'r',
-            Change::Set { .. } => b's',
-        });
+        encoded.put_u8(change.code());
     }
     drop(encoded);
     for update in updates {

@@ -1,0 +1,55 @@
+//! The letters in which the stores that commit on a server exchange a batch's parts.
+
+use super::batch::{Admission, Batch, Change, NewEvent, Verdict};
+use super::row::Row;
+
+const LEASED: u8 = b'l';
+
+impl Change {
+    pub(super) fn code(&self) -> u8 {
+        match self {
+            Self::Remove => b'd',
+            Self::Renew => b'r',
+            Self::Set { .. } => b's',
+        }
+    }
+}
+
+impl Verdict {
+    pub(super) fn from_code(code: u8) -> Self {
+        match code {
+            b'y' => Self::Applied,
+            b't' => Self::Taken,
+            b'b' => Self::Busy,
+            _ => Self::Gone,
+        }
+    }
+}
+
+impl Admission {
+    pub(super) fn from_code(code: u8) -> Self {
+        match code {
+            LEASED | b'w' => Self::New,
+            b'd' => Self::Duplicate,
+            _ => Self::Full,
+        }
+    }
+}
+
+impl Row {
+    /// The rows of those `events` that were leased as they were admitted. A server does not send them back.
+    pub(super) fn leased_at_once<'a>(
+        events: impl IntoIterator<Item = &'a NewEvent>,
+        admissions: &[u8],
+        batch: &Batch,
+        now: i64,
+    ) -> impl Iterator<Item = Self> {
+        events.into_iter().zip(admissions).filter(|(_, code)| **code == LEASED).map(
+            move |(event, _)| {
+                let mut row = Self::new(event.key, event.payload.clone(), now);
+                row.claim(batch, now);
+                row
+            },
+        )
+    }
+}

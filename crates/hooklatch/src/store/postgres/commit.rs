@@ -1,0 +1,156 @@
+//! A batch as one statement over arrays, and its receipts.
+
+use foldhash::HashMap;
+use hooklatch_providers::Key;
+use sqlx::Row as _;
+use sqlx::postgres::PgRow;
+
+use super::columns;
+use super::connections::{Connections, Statement, statement};
+use super::schema::Schema;
+use crate::store::clock::{between, millis};
+use crate::store::error::FORMAT;
+use crate::store::{
+    Admission, Batch, Change, Fence, NewEvent, Receipt, Row, State, Update, Verdict, Work,
+};
+
+/// How many arguments `commit_work` takes.
+const ARGUMENTS: usize = 24;
+
+/// A work's accepts, less the later copies of a key, which one statement cannot insert.
+struct Offers<'a> {
+    distinct: Vec<&'a NewEvent>,
+    /// For each accept, its key's place in `distinct`, and whether it is a later copy.
+    places: Vec<(usize, bool)>,
+}
+
+pub(super) async fn commit(
+    connections: &Connections,
+    schema: &Schema,
+    batch: &Batch,
+) -> sqlx::Result<Vec<Receipt>> {
+    // All replicas take the endpoints in one order, so none waits for another's keys in a circle.
+    let mut order: Vec<usize> = (0..batch.work.len()).collect();
+    order.sort_by_key(|index| &batch.work[*index].endpoint);
+    let offers: Vec<Offers<'_>> = batch.work.iter().map(|work| Offers::of(&work.accepts)).collect();
+    let query = order.iter().fold(statement(sql(schema, &order)), |query, index| {
+        bind(query, batch, &batch.work[*index], &offers[*index])
+    });
+
+    let mut receipts = vec![Receipt::default(); batch.work.len()];
+    for found in connections.run(query).await? {
+        let index = found.try_get::<i32, _>("work")? as usize;
+        match found.try_get::<Option<i64>, _>("now")? {
+            None => receipts[index].claimed.push(columns::row(&found)?),
+            Some(now) => complete(&mut receipts[index], &found, batch, &offers[index], now)?,
+        }
+    }
+    Ok(receipts)
+}
+
+/// One call for each work, in this order.
+fn sql(schema: &Schema, order: &[usize]) -> String {
+    if order.is_empty() {
+        // This only shows that the server answers.
+        return "SELECT WHERE false".into();
+    }
+    let calls = order.iter().enumerate().map(|(call, index)| {
+        let arguments: Vec<String> = (1..=ARGUMENTS).map(|at| format!("${}", call * ARGUMENTS + at)).collect();
+        format!(
+            "SELECT {index} AS work, (event).*, verdicts, admissions, now, next_due FROM {schema}.commit_work({})",
+            arguments.join(",")
+        )
+    });
+    calls.collect::<Vec<String>>().join(" UNION ALL ")
+}
+
+impl<'a> Offers<'a> {
+    fn of(accepts: &'a [NewEvent]) -> Self {
+        let (mut distinct, mut seen) = (Vec::new(), HashMap::<(Key, bool), usize>::default());
+        let place = |event: &'a NewEvent| {
+            let place = *seen.entry((event.key, event.is_lookup)).or_insert(distinct.len());
+            let is_copy = place < distinct.len();
+            distinct.extend((!is_copy).then_some(event));
+            (place, is_copy)
+        };
+        let places = accepts.iter().map(place).collect();
+        Self { distinct, places }
+    }
+
+    fn column<T>(&self, value: impl Fn(&'a NewEvent) -> T) -> Vec<T> {
+        self.distinct.iter().map(|event| value(event)).collect()
+    }
+}
+
+fn bind(query: Statement, batch: &Batch, work: &Work, offers: &Offers<'_>) -> Statement {
+    // Half of the range, so that sums cannot overflow.
+    let limit = |number: u64| number.min(u64::MAX / 4).cast_signed();
+    let query = query
+        .bind(FORMAT as i32)
+        .bind(work.endpoint.as_bytes())
+        .bind(batch.lease.cast_signed())
+        .bind(millis(batch.lease_time))
+        .bind(work.releases.iter().map(|token| token.cast_signed()).collect::<Vec<i64>>())
+        .bind(limit(work.claim.events as u64))
+        .bind(limit(work.claim.bytes as u64))
+        .bind(work.claim.skips_lapsed)
+        .bind(limit(work.backlog_limit));
+    bind_updates(query, &work.updates)
+        .bind(offers.column(|event| &event.key.0[..]))
+        .bind(offers.column(|event| if event.is_lookup { -1 } else { millis(event.retention) }))
+        .bind(offers.column(|event| &event.payload.head[..]))
+        .bind(offers.column(|event| &event.payload.body[..]))
+        .bind(offers.column(|event| event.payload.size() as i64))
+}
+
+fn bind_updates(query: Statement, updates: &[Update]) -> Statement {
+    let keys: Vec<&[u8]> = updates.iter().map(|update| &update.key.0[..]).collect();
+    let fence = |update: &Update| match update.fence {
+        Fence::Leased(token) => (State::Running as i16, token.cast_signed()),
+        Fence::Dead => (State::Dead as i16, 0),
+    };
+    let (fence_states, fence_leases): (Vec<i16>, Vec<i64>) = updates.iter().map(fence).unzip();
+    let actions: String = updates.iter().map(|update| char::from(update.change.code())).collect();
+    let sets = updates.iter().filter_map(|update| match &update.change {
+        Change::Set { state, delay, attempts, lapses, reason, head } => {
+            let (attempts, lapses) = (i64::from(*attempts), i64::from(*lapses));
+            let reason = reason.as_deref().map(str::as_bytes);
+            Some((*state as i16, millis(*delay), attempts, lapses, reason, head.as_deref()))
+        }
+        _ => None,
+    });
+    let mut columns = (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    columns.extend(sets);
+    let (states, delays, attempts, lapses, reasons, heads) = columns;
+    let query = query.bind(keys).bind(fence_states).bind(fence_leases).bind(actions);
+    query.bind(states).bind(delays).bind(attempts).bind(lapses).bind(reasons).bind(heads)
+}
+
+/// Reads the row that ends a work's receipt.
+fn complete(
+    receipt: &mut Receipt,
+    found: &PgRow,
+    batch: &Batch,
+    offers: &Offers<'_>,
+    now: i64,
+) -> sqlx::Result<()> {
+    let codes = |name| {
+        found.try_get::<Option<&str>, _>(name).map(|codes| codes.unwrap_or_default().as_bytes())
+    };
+    let admissions = codes("admissions")?;
+    receipt.verdicts = codes("verdicts")?.iter().copied().map(Verdict::from_code).collect();
+    receipt.admissions = (offers.places.iter())
+        .filter_map(|(place, is_copy)| match Admission::from_code(*admissions.get(*place)?) {
+            Admission::New if *is_copy => Some(Admission::Duplicate),
+            admission => Some(admission),
+        })
+        .collect();
+    receipt.claimed.extend(Row::leased_at_once(
+        offers.distinct.iter().copied(),
+        admissions,
+        batch,
+        now,
+    ));
+    receipt.next_due = found.try_get::<Option<i64>, _>("next_due")?.map(|due| between(now, due));
+    Ok(())
+}

@@ -1,0 +1,284 @@
+-- The parts of a commit. Each adds what it did to `change`, whose clock is the time now.
+--
+-- None waits for a lock on an event, or one handler's transaction could stall every ack.
+
+-- The caller has locked these events.
+CREATE FUNCTION remove_events(INOUT change tallies, keys bytea[]) LANGUAGE plpgsql AS $$
+DECLARE
+    were_running bigint;
+    were_dead bigint;
+BEGIN
+    WITH removed AS (DELETE FROM events WHERE key = ANY (keys) RETURNING state)
+    SELECT count(*) FILTER (WHERE state = 1), count(*) FILTER (WHERE state = 2)
+    INTO were_running, were_dead FROM removed;
+    change.running := change.running - were_running;
+    change.done := change.done + were_running;
+    change.dead := change.dead - were_dead;
+END $$;
+
+CREATE FUNCTION release_leases(INOUT change tallies, tokens bigint[], floor bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    accepted_at bigint;
+BEGIN
+    FOR accepted_at IN
+        UPDATE events SET state = 0, due = change.clock, lease = 0, attempts = greatest(attempts - 1, 0)
+        WHERE key = ANY (ARRAY(
+            SELECT key FROM events
+            WHERE endpoint = change.endpoint AND state = 1 AND due >= floor AND lease = ANY (tokens)
+            ORDER BY due FOR UPDATE SKIP LOCKED))
+        RETURNING accepted
+    LOOP
+        change := count_move(change, 1, 0, change.clock, accepted_at);
+    END LOOP;
+END $$;
+
+-- An action is 'd' to remove, 'r' to renew or 's' to set. The arrays from `states` on are for 's'.
+-- A verdict is 'y' for applied, 'g' for gone, 't' for taken or 'b' for busy.
+CREATE FUNCTION apply_updates(
+    INOUT change tallies, OUT verdicts text, lease_time bigint,
+    keys bytea[], fence_states smallint[], fence_leases bigint[], actions text[],
+    states smallint[], delays bigint[], attempt_counts bigint[], lapse_counts bigint[], reasons bytea[], heads bytea[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    target record;
+    codes text[] := '{}';
+    removed bytea[] := '{}';
+    renewed bytea[] := '{}';
+    sets integer := 0;
+BEGIN
+    FOR target IN
+        SELECT u.n::integer, u.key, u.state, u.action, locked.is_finished, locked.accepted,
+            CASE WHEN locked.accepted IS NULL THEN coalesce((
+                SELECT CASE WHEN e.state = u.state AND e.lease = u.lease THEN 'b' ELSE 't' END
+                FROM events e WHERE e.key = u.key AND e.endpoint = change.endpoint), 'g')
+            END AS refusal
+        FROM unnest(keys, fence_states, fence_leases, actions) WITH ORDINALITY AS u (key, state, lease, action, n)
+        LEFT JOIN LATERAL (
+            SELECT e.is_finished, e.accepted FROM events e
+            WHERE e.key = u.key AND e.endpoint = change.endpoint AND e.state = u.state AND e.lease = u.lease
+            FOR UPDATE SKIP LOCKED
+        ) locked ON true
+        ORDER BY u.n
+    LOOP
+        sets := sets + (target.action = 's')::integer;
+        codes[target.n] := coalesce(target.refusal, 'y');
+        CONTINUE WHEN target.refusal IS NOT NULL;
+        IF target.action = 'd' THEN
+            removed := array_append(removed, target.key);
+        ELSIF target.action = 'r' THEN
+            renewed := array_append(renewed, target.key);
+        ELSIF target.is_finished THEN
+            -- The handler's transaction has committed, so it is done whatever its worker has heard.
+            removed := array_append(removed, target.key);
+            codes[target.n] := 'g';
+        ELSE
+            UPDATE events SET state = states[sets], due = change.clock + delays[sets], lease = 0,
+                attempts = attempt_counts[sets], lapses = lapse_counts[sets],
+                reason = coalesce(reasons[sets], reason), head = coalesce(heads[sets], head)
+            WHERE key = target.key;
+            change := count_move(change, target.state, states[sets], change.clock + delays[sets], target.accepted);
+        END IF;
+    END LOOP;
+
+    IF renewed <> '{}' THEN
+        UPDATE events SET due = change.clock + lease_time WHERE key = ANY (renewed);
+        change.running_floor := least(change.running_floor, change.clock + lease_time);
+    END IF;
+    IF removed <> '{}' THEN
+        change := remove_events(change, removed);
+    END IF;
+    verdicts := array_to_string(codes, '');
+END $$;
+
+-- Locks the events that a claim takes, and returns their keys in its order. A floor of NULL skips that state.
+CREATE FUNCTION pick_due(
+    INOUT change tallies, INOUT claim_events bigint, INOUT claim_bytes bigint, OUT picked bytea[],
+    running_floor bigint, waiting_floor bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    candidate record;
+    finished bytea[] := '{}';
+BEGIN
+    picked := '{}';
+    FOR candidate IN
+        WITH lapsed AS (
+            SELECT key, state, due, is_finished, octet_length(head) + octet_length(body) AS size FROM events
+            WHERE endpoint = change.endpoint AND state = 1 AND due BETWEEN running_floor AND change.clock
+            ORDER BY due LIMIT claim_events FOR UPDATE SKIP LOCKED
+        ), waiting AS (
+            SELECT key, state, due, is_finished, octet_length(head) + octet_length(body) AS size FROM events
+            WHERE endpoint = change.endpoint AND state = 0 AND due BETWEEN waiting_floor AND change.clock
+            ORDER BY due LIMIT claim_events FOR UPDATE SKIP LOCKED
+        )
+        SELECT * FROM lapsed UNION ALL SELECT * FROM waiting ORDER BY state DESC, due
+    LOOP
+        IF candidate.is_finished THEN
+            -- Its process died after the handler's transaction had committed.
+            finished := array_append(finished, candidate.key);
+        ELSIF claim_events > 0 AND claim_bytes > 0 THEN
+            picked := array_append(picked, candidate.key);
+            claim_events := claim_events - 1;
+            claim_bytes := claim_bytes - candidate.size;
+            change.waiting := change.waiting - (candidate.state = 0)::integer;
+            change.running := change.running + (candidate.state = 0)::integer;
+        END IF;
+    END LOOP;
+    IF finished <> '{}' THEN
+        change := remove_events(change, finished);
+    END IF;
+END $$;
+
+-- No key is to be stored twice. A negative retention marks a lookup.
+-- An admission is 'l' for leased, 'w' for waiting, 'd' for a duplicate or 'f' for full.
+CREATE FUNCTION accept_events(
+    INOUT change tallies, OUT admissions text, token bigint, lease_time bigint,
+    claim_events bigint, claim_bytes bigint, space bigint,
+    offered bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    codes text[];
+    lost bytea[];
+    leased bigint := 0;
+    queued bigint := 0;
+BEGIN
+    codes := ARRAY(
+        SELECT CASE
+            WHEN (SELECT k.expires FROM keys k WHERE k.key = o.key) > change.clock THEN 'd'
+            WHEN (SELECT true FROM events e WHERE e.key = o.key) THEN 'd'
+            WHEN o.retention < 0 THEN 'f'
+            ELSE 'w'
+        END
+        FROM unnest(offered, retentions) WITH ORDINALITY AS o (key, retention, n) ORDER BY o.n);
+    IF space < cardinality(codes) THEN
+        FOR place IN 1 .. cardinality(codes) LOOP
+            CONTINUE WHEN codes[place] <> 'w';
+            codes[place] := CASE WHEN space > 0 THEN 'w' ELSE 'f' END;
+            space := space - 1;
+        END LOOP;
+    END IF;
+
+    -- In the order of the keys, or two replicas could deadlock on each other's copies. A key that
+    -- another is inserting waits for that commit, and is then lost to it.
+    WITH fresh AS (
+        SELECT * FROM unnest(offered, retentions, codes) AS o (key, retention, code) WHERE code = 'w'
+    ), remembered AS (
+        INSERT INTO keys AS k SELECT key, change.endpoint, change.clock + retention FROM fresh ORDER BY key
+        ON CONFLICT (key) DO UPDATE SET expires = excluded.expires WHERE k.expires <= change.clock
+        RETURNING k.key
+    )
+    SELECT ARRAY(SELECT key FROM fresh EXCEPT SELECT key FROM remembered),
+        change.clock + (SELECT min(retention) FROM fresh)
+    INTO lost, change.key_floor;
+
+    FOR place IN 1 .. cardinality(codes) LOOP
+        CONTINUE WHEN codes[place] <> 'w';
+        IF lost <> '{}' AND offered[place] = ANY (lost) THEN
+            codes[place] := 'd';
+        ELSIF leased < claim_events AND claim_bytes > 0 THEN
+            codes[place] := 'l';
+            leased := leased + 1;
+            claim_bytes := claim_bytes - sizes[place];
+        ELSE
+            queued := queued + 1;
+        END IF;
+    END LOOP;
+
+    INSERT INTO events (key, endpoint, state, due, lease, attempts, lapses, accepted, head, body)
+    SELECT key, change.endpoint, is_leased, change.clock + is_leased * lease_time, is_leased * token,
+        is_leased, 0, change.clock, head, body
+    FROM (SELECT unnest(offered) AS key, unnest(heads) AS head, unnest(bodies) AS body, unnest(codes) AS code) o,
+        LATERAL (SELECT (code = 'l')::integer AS is_leased) flag
+    WHERE code IN ('l', 'w');
+
+    change.accepted := change.accepted + leased + queued;
+    change.running := change.running + leased;
+    change.waiting := change.waiting + queued;
+    IF leased > 0 THEN
+        change.running_floor := least(change.running_floor, change.clock + lease_time);
+    END IF;
+    IF queued > 0 THEN
+        change.waiting_floor := least(change.waiting_floor, change.clock);
+        change.age_floor := least(change.age_floor, change.clock);
+    END IF;
+    admissions := array_to_string(codes, '');
+END $$;
+
+-- One endpoint's work. It returns the claimed rows, and then one row with the rest of the receipt.
+CREATE FUNCTION commit_work(
+    known_format integer, endpoint_name bytea, token bigint, lease_time bigint, releases bigint[],
+    claim_events bigint, claim_bytes bigint, skips_lapsed boolean, backlog_limit bigint,
+    update_keys bytea[], fence_states smallint[], fence_leases bigint[], actions text,
+    states smallint[], delays bigint[], attempt_counts bigint[], lapse_counts bigint[], reasons bytea[], new_heads bytea[],
+    accept_keys bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[]
+) RETURNS TABLE (event events, verdicts text, admissions text, now bigint, next_due bigint)
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    totals tallies;
+    change tallies;
+    reading record;
+    updated record;
+    claimed record;
+    admitted record;
+    must_write boolean;
+    waiting_from bigint;
+    running_from bigint;
+BEGIN
+    PERFORM check_store(known_format, accept_keys <> '{}');
+    reading := read_totals(endpoint_name);
+    totals := reading.totals;
+    -- A duplicate writes too, so that its ack waits for a synchronous standby as its first copy did.
+    must_write := reading.must_save_clock OR releases <> '{}' OR update_keys <> '{}' OR accept_keys <> '{}';
+    change := ROW(0, endpoint_name, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, totals.clock, totals.clock_offset);
+
+    IF releases <> '{}' THEN
+        change := release_leases(change, releases, totals.running_floor);
+    END IF;
+    IF update_keys <> '{}' THEN
+        updated := apply_updates(change, lease_time, update_keys, fence_states, fence_leases,
+            string_to_array(actions, NULL), states, delays, attempt_counts, lapse_counts, reasons, new_heads);
+        change := updated.change;
+        verdicts := updated.verdicts;
+    END IF;
+
+    waiting_from := least(totals.waiting_floor, change.waiting_floor);
+    running_from := CASE WHEN NOT skips_lapsed THEN least(totals.running_floor, change.running_floor) END;
+    IF claim_events > 0 AND claim_bytes > 0 AND least(waiting_from, running_from) <= change.clock THEN
+        claimed := pick_due(change, claim_events, claim_bytes, running_from, waiting_from);
+        change := claimed.change;
+        claim_events := claimed.claim_events;
+        claim_bytes := claimed.claim_bytes;
+        -- Even if it found nothing: the write raises the floor that sent it looking.
+        must_write := true;
+        change.running_floor := least(change.running_floor, change.clock + lease_time);
+        UPDATE events e SET lapses = e.lapses + (e.state = 1)::integer, attempts = e.attempts + 1,
+            state = 1, due = change.clock + lease_time, lease = token
+        WHERE e.key = ANY (claimed.picked);
+        RETURN QUERY
+            SELECT (SELECT e FROM events e WHERE e.key = picked.key), NULL::text, NULL::text, NULL::bigint, NULL::bigint
+            FROM unnest(claimed.picked) AS picked (key);
+    END IF;
+
+    IF accept_keys <> '{}' THEN
+        admitted := accept_events(change, token, lease_time, claim_events, claim_bytes,
+            backlog_limit - (totals.waiting + totals.running + change.waiting + change.running),
+            accept_keys, retentions, heads, bodies, sizes);
+        change := admitted.change;
+        admissions := admitted.admissions;
+    END IF;
+    IF totals.key_floor <= change.clock THEN
+        -- A bounded number at a time, and always more than were just added.
+        DELETE FROM keys WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM keys WHERE endpoint = endpoint_name AND expires BETWEEN totals.key_floor AND change.clock
+            ORDER BY expires LIMIT 1000 + cardinality(accept_keys) FOR UPDATE SKIP LOCKED));
+        must_write := true;
+    END IF;
+    IF must_write THEN
+        PERFORM save_tally(change);
+    END IF;
+
+    now := change.clock;
+    next_due := (
+        SELECT due FROM events WHERE endpoint = endpoint_name AND state = 0
+        AND due >= least(waiting_from, change.waiting_floor) ORDER BY due LIMIT 1);
+    RETURN NEXT;
+END $$;

@@ -1,0 +1,111 @@
+-- Functions that the others call. They take the search path and the planner's settings of their caller.
+
+-- Tests replace this, since a server's time cannot be set.
+CREATE FUNCTION server_time() RETURNS bigint LANGUAGE sql
+AS 'SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint';
+
+-- Fails unless this server can keep an ack, and makes the transaction's commit wait for the disk.
+CREATE FUNCTION check_store(known_format integer, is_accepting boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    found_format integer := (SELECT max(format) FROM meta);
+BEGIN
+    IF found_format > known_format THEN
+        RAISE '%', found_format USING ERRCODE = 'HL001';
+    ELSIF current_setting('transaction_read_only')::boolean THEN
+        RAISE 'the server is read-only or a standby, and hooklatch needs the primary' USING ERRCODE = 'HL002';
+    ELSIF is_accepting AND NOT current_setting('fsync')::boolean THEN
+        RAISE 'with `fsync = off`, a crash of its machine loses commits. Set `fsync = on`' USING ERRCODE = 'HL003';
+    ELSIF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+-- An endpoint's tallies as one, with the time now.
+--
+-- The clock follows the server's, and never runs backwards. If the server's is set back, it carries
+-- on from where it was. While it is ahead, a step of over a minute is taken for a correction.
+CREATE FUNCTION read_totals(endpoint_name bytea, OUT totals tallies, OUT must_save_clock boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    latest bigint[]; -- a time and its offset
+    system_time bigint;
+    step bigint;
+BEGIN
+    totals.endpoint := endpoint_name;
+    SELECT coalesce(max(ARRAY[clock, clock_offset]), '{0,0}'),
+           coalesce(sum(waiting) FILTER (WHERE endpoint = endpoint_name), 0),
+           coalesce(sum(running) FILTER (WHERE endpoint = endpoint_name), 0),
+           min(waiting_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(running_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(age_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(key_floor) FILTER (WHERE endpoint = endpoint_name)
+    INTO latest, totals.waiting, totals.running,
+         totals.waiting_floor, totals.running_floor, totals.age_floor, totals.key_floor
+    FROM tallies;
+
+    system_time := server_time();
+    step := system_time + latest[2] - latest[1];
+    totals.clock := CASE
+        WHEN system_time >= latest[1] THEN system_time
+        WHEN step BETWEEN 0 AND 60000 THEN latest[1] + step
+        -- One more, so that this reading is the latest and its offset counts.
+        ELSE latest[1] + 1
+    END;
+    totals.clock_offset := totals.clock - system_time;
+    must_save_clock := totals.clock_offset <> latest[2]
+        OR totals.clock_offset > 0 AND totals.clock - latest[1] > 30000;
+END $$;
+
+-- Adds a commit's change to a tally, and raises that tally's floors.
+CREATE FUNCTION save_tally(change tallies) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    place tid;
+BEGIN
+    -- Taking the oldest refreshes each tally's floors in turn.
+    SELECT ctid INTO place FROM tallies WHERE endpoint = change.endpoint
+    ORDER BY clock LIMIT 1 FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        INSERT INTO tallies (endpoint) VALUES (change.endpoint) RETURNING ctid INTO place;
+    END IF;
+
+    -- The lock is held, so this statement sees every row that was written with this tally.
+    UPDATE tallies t SET
+        waiting = t.waiting + change.waiting,
+        running = t.running + change.running,
+        dead = t.dead + change.dead,
+        done = t.done + change.done,
+        accepted = t.accepted + change.accepted,
+        waiting_floor = (
+            SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 0
+            AND due >= least(t.waiting_floor, change.waiting_floor) ORDER BY due LIMIT 1),
+        running_floor = (
+            SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 1
+            AND due >= least(t.running_floor, change.running_floor) ORDER BY due LIMIT 1),
+        age_floor = (
+            SELECT e.accepted FROM events e WHERE e.endpoint = t.endpoint AND state = 0
+            AND e.accepted >= least(t.age_floor, change.age_floor) ORDER BY e.accepted LIMIT 1),
+        key_floor = (
+            SELECT expires FROM keys k WHERE k.endpoint = t.endpoint
+            AND expires >= least(t.key_floor, change.key_floor) ORDER BY expires LIMIT 1),
+        clock = change.clock,
+        clock_offset = change.clock_offset
+    WHERE t.ctid = place;
+END $$;
+
+-- Counts a running or dead event that now waits or is dead.
+CREATE FUNCTION count_move(INOUT change tallies, was integer, state integer, due bigint, accepted bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF was = 1 THEN
+        change.running := change.running - 1;
+    ELSE
+        change.dead := change.dead - 1;
+    END IF;
+    IF state = 0 THEN
+        change.waiting := change.waiting + 1;
+        change.waiting_floor := least(change.waiting_floor, due);
+        change.age_floor := least(change.age_floor, accepted);
+    ELSE
+        change.dead := change.dead + 1;
+    END IF;
+END $$;
