@@ -8,10 +8,11 @@ use syn::visit::{self, Visit};
 use syn::{Item, ItemMod, ItemUse, UseTree, Visibility};
 
 /// The top-level modules. One may import only those in later rows.
-const LEVELS: [&[&str]; 8] = [
+const LEVELS: [&[&str]; 9] = [
     &["admin"],
     &["inbox", "filter"],
     &["layer", "worker"],
+    &["tx"],
     &["call", "gauges", "record"],
     &["commit"],
     &["store"],

@@ -13,6 +13,8 @@ use http::header::CONTENT_LENGTH;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, Full};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tower::{Service, ServiceExt};
 
 use crate::commit::Endpoint;
@@ -33,7 +35,15 @@ struct Exchange {
     event: Event,
     body: Bytes,
     has_arrived: AtomicBool,
+    wait: Mutex<Wait>,
     report: OnceLock<Result<(), Failure>>,
+}
+
+/// The handler's wait for its turn, which its timeout leaves out.
+#[derive(Clone, Copy, Default)]
+struct Wait {
+    is_under_way: bool,
+    ended_at: Option<Instant>,
 }
 
 /// Why an attempt failed.
@@ -50,8 +60,8 @@ pub(crate) struct Failure {
 
 impl Call {
     pub(crate) fn new(endpoint: Arc<Endpoint>, event: Event, body: Bytes) -> Self {
-        let (has_arrived, report) = Default::default();
-        Self(Arc::new(Exchange { endpoint, event, body, has_arrived, report }))
+        let (has_arrived, wait, report) = Default::default();
+        Self(Arc::new(Exchange { endpoint, event, body, has_arrived, wait, report }))
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
@@ -88,11 +98,12 @@ impl Call {
         Arc::ptr_eq(&self.0.endpoint, endpoint) && (is_routed || !self.0.event.head.is_routed())
     }
 
-    /// Runs the handler and reports its result. The response is for middleware on the way out.
+    /// Runs the handler, then `finish` if it succeeded, and reports the result. The response is for middleware on the way out.
     pub(crate) async fn run<S, R>(
         self,
         handler: S,
         mut request: Request<Full<Bytes>>,
+        finish: impl Future<Output = Result<(), Failure>>,
     ) -> Response<Full<Bytes>>
     where
         S: Service<Request<Full<Bytes>>, Response = Response<R>, Error: Into<BoxError>>,
@@ -113,10 +124,38 @@ impl Call {
                 (StatusCode::INTERNAL_SERVER_ERROR, Err(failure))
             }
         };
+        let (status, result) = match result {
+            Ok(()) => match finish.await {
+                Ok(()) => (status, Ok(())),
+                failed => (StatusCode::INTERNAL_SERVER_ERROR, failed),
+            },
+            failed => (status, failed),
+        };
         self.report(result);
         let mut response = Response::default();
         *response.status_mut() = status;
         response
+    }
+
+    /// Waits for `turn`, and then starts the handler's timeout again.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn untimed<T>(&self, turn: impl Future<Output = T>) -> T {
+        // The handler may also give up on the wait, and carry on.
+        struct Waiting<'a>(&'a Mutex<Wait>);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                *self.0.lock() = Wait { is_under_way: false, ended_at: Some(Instant::now()) };
+            }
+        }
+        self.0.wait.lock().is_under_way = true;
+        let _waiting = Waiting(&self.0.wait);
+        turn.await
+    }
+
+    /// From when the timeout counts, if not from the start.
+    pub(crate) fn timed_from(&self, now: Instant) -> Option<Instant> {
+        let wait = *self.0.wait.lock();
+        wait.is_under_way.then_some(now).or(wait.ended_at)
     }
 
     /// Whether the request reached its layer.

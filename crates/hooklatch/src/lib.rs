@@ -51,6 +51,8 @@ mod record;
 pub mod store;
 mod threads;
 mod throttle;
+#[cfg(feature = "postgres")]
+mod tx;
 mod worker;
 
 pub use hooklatch_providers::{
@@ -75,4 +77,6 @@ pub use store::redis::RedisStore;
 #[cfg(feature = "sqlite")]
 pub use store::sqlite::SqliteStore;
 pub use store::{State, Stats, StoreError};
+#[cfg(feature = "postgres")]
+pub use tx::Tx;
 pub use worker::{Routes, ShutdownError, Worker, WorkerHandle};

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use hooklatch_providers::Key;
 
+use tokio::time::Instant;
+
 use super::endpoint::Endpoint;
 use super::slots::Slot;
 use crate::store::{Change, Fence, Row, Update, Verdict};
@@ -16,6 +18,10 @@ pub(crate) trait Runner {
 
     /// Prepares a run, and says how long it may take. The run reports its end to the queue.
     fn start(&self, endpoint: &Arc<Endpoint>, row: Row, slot: Slot) -> (Self::Run, Duration);
+    /// A new time limit for a run that has reached its own, if it had to wait for its turn.
+    fn later_timeout(&self, _run: &Self::Run, _now: Instant) -> Option<Instant> {
+        None
+    }
     /// Sets going the runs that one commit has brought. It is urgent if a backlog waits behind them.
     fn dispatch(&self, is_urgent: bool);
     /// Asks a run to end. One that blocks its thread ends only later.

@@ -23,6 +23,8 @@ pub struct Event {
     pub(crate) endpoint: Arc<str>,
     pub(crate) key: Key,
     pub(crate) attempt: u32,
+    /// The token of this run's lease, or 0 outside a run.
+    pub(crate) token: u64,
     pub(crate) head: Head,
 }
 
@@ -57,6 +59,13 @@ impl Event {
         self.attempt
     }
 
+    /// This run's right to finish the event, for a handler that has Postgres but no `Tx`.
+    ///
+    /// Pass it to the SQL function `finish` of the store's schema, last in your own transaction.
+    pub fn lease(&self) -> String {
+        format!("{}.{:016x}", self.key, self.token)
+    }
+
     /// When it happened, according to its body. Events arrive in any order, so compare this.
     pub fn occurred_at(&self) -> Option<SystemTime> {
         self.head.time(Tag::OccurredAt)
@@ -70,7 +79,7 @@ impl Event {
     /// A stored event. With a damaged head, it has only its key.
     pub(crate) fn stored(endpoint: Arc<str>, key: Key, attempt: u32, head: &Bytes) -> Self {
         let head = Head::parse(head).or_else(|| format_1::convert(head)).unwrap_or(Head::UNKNOWN);
-        Self { endpoint, key, attempt, head }
+        Self { endpoint, key, attempt, token: 0, head }
     }
 
     /// The span around a handler, so that its own log lines name the event too.

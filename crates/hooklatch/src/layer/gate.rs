@@ -70,7 +70,13 @@ impl<'a> Gate<'a> {
     }
 
     pub(super) fn event(&self, key: Key, head: HeadWriter) -> Event {
-        Event { endpoint: self.monitor.name.clone(), key, attempt: 1, head: head.finish() }
+        Event {
+            endpoint: self.monitor.name.clone(),
+            key,
+            attempt: 1,
+            token: 0,
+            head: head.finish(),
+        }
     }
 
     /// Records a request that gets a 2xx, or is passed on. All but a handshake have an `event`.

@@ -174,11 +174,24 @@ where
         // The worker is calling: this request is already verified and stored.
         let is_ours = call.is_for(&config.endpoint, route::template(&parts.extensions).is_some());
         let handler = is_ours.then(|| self.inner.clone());
+        #[cfg(feature = "postgres")]
+        let offer = crate::tx::Offer::new(&*config.writer.store, &call);
         Box::pin(async move {
             let Some(handler) = handler else { return Ok(Rejection::NoWorker.response()) };
             let mut request = Request::from_parts(parts, Full::new(call.body()));
             route::lift_body_limit(&mut request);
-            Ok(call.run(handler, request).await)
+            #[cfg(feature = "postgres")]
+            if let Some(offer) = &offer {
+                request.extensions_mut().insert(offer.clone());
+            }
+            let finish = async {
+                #[cfg(feature = "postgres")]
+                if let Some(offer) = offer {
+                    offer.finish().await?;
+                }
+                Ok(())
+            };
+            Ok(call.run(handler, request, finish).await)
         })
     }
 }

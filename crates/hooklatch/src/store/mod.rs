@@ -22,6 +22,7 @@ pub(crate) mod sqlite;
 #[cfg(any(feature = "memory", feature = "sqlite"))]
 mod table;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -106,6 +107,11 @@ pub trait Store: Send + Sync + 'static {
     fn upgraded_at(&self) -> Option<SystemTime> {
         None
     }
+
+    /// How `Tx` finds a `PostgresStore`. A store that wraps another must pass this on.
+    fn as_any(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 /// For a store that is chosen at run time.
@@ -157,6 +163,10 @@ impl Store for Box<dyn Store> {
 
     fn commits_in_flight(&self) -> usize {
         (**self).commits_in_flight()
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        (**self).as_any()
     }
 
     fn is_durable(&self) -> bool {

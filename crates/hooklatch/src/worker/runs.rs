@@ -54,7 +54,11 @@ impl Runner for Runs {
         };
         let pause = if matches!(turn, Ok(Some(_))) { isolation::PAUSE } else { Duration::ZERO };
 
-        let event = Event { attempt: tries.attempts, ..row.event(endpoint.name().clone()) };
+        let event = Event {
+            attempt: tries.attempts,
+            token: lease.token,
+            ..row.event(endpoint.name().clone())
+        };
         let call = Call::new(endpoint.clone(), event, row.payload.body);
         let attempt = match turn {
             Ok(turn) => Ok(self.spawn(call.clone(), lease, pause, turn)),
@@ -64,6 +68,10 @@ impl Runner for Runs {
             }
         };
         (Run { call, tries, slot, attempt }, settings.handler_timeout.saturating_add(pause))
+    }
+
+    fn later_timeout(&self, run: &Run, now: Instant) -> Option<Instant> {
+        run.call.timed_from(now)?.checked_add(run.call.endpoint().settings().handler_timeout)
     }
 
     fn dispatch(&self, is_urgent: bool) {

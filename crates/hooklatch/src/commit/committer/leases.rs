@@ -71,7 +71,13 @@ impl<R: Runner> Leases<R> {
             return;
         }
         for held in self.held.values_mut().filter(|held| held.deadline() <= now) {
-            held.stop(runner, if held.timeout_at <= now { Stop::TimedOut } else { Stop::Lapsed });
+            held.timeout_at = runner.later_timeout(&held.run, now).unwrap_or(held.timeout_at);
+            if held.deadline() <= now {
+                held.stop(
+                    runner,
+                    if held.timeout_at <= now { Stop::TimedOut } else { Stop::Lapsed },
+                );
+            }
         }
         let going = self.held.values().filter(|held| held.stopped.is_none());
         self.check_at = going.map(Held::deadline).min();

@@ -4,9 +4,11 @@ mod columns;
 mod commit;
 mod connections;
 mod error;
+mod handlers;
 mod schema;
 mod url;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +20,8 @@ use tokio::sync::Semaphore;
 
 use self::connections::{Connections, Statement, statement};
 use self::error::Error;
+pub(crate) use self::handlers::Transaction;
+use self::handlers::Transactions;
 use self::schema::Schema;
 use super::{
     Batch, NewEvent, Position, Receipt, Row, State, Stats, Store, StoreError, Work, async_trait,
@@ -42,7 +46,7 @@ const START_TIME: Duration = Duration::from_secs(15);
 pub struct PostgresStore(Arc<Shared>);
 
 struct Shared {
-    pool: PgPool,
+    transactions: Transactions,
     schema: Schema,
     connections: Connections,
     /// Bounds the connections that probes and reads open.
@@ -76,12 +80,18 @@ impl PostgresStore {
 
     /// The pool that handlers' transactions come from.
     pub fn pool(&self) -> &PgPool {
-        &self.0.pool
+        &self.0.transactions.pool
+    }
+
+    pub(crate) fn transactions(&self) -> &Transactions {
+        &self.0.transactions
     }
 
     async fn start(pool: PgPool, schema: &str, is_service: bool) -> Result<Self, StoreError> {
         let (schema, connections) = (Schema::new(schema)?, Connections::new(pool.clone()));
-        let store = Self(Arc::new(Shared { pool, schema, connections, reads: Semaphore::new(2) }));
+        let transactions = Transactions::new(pool, &schema);
+        let store =
+            Self(Arc::new(Shared { transactions, schema, connections, reads: Semaphore::new(2) }));
         let opening = async {
             let opened = store.0.schema.open(&store.0.connections, is_service).await;
             opened.map_err(|error| store.explain(error))?;
@@ -154,6 +164,10 @@ impl Store for PostgresStore {
     /// A commit waits for the disk and for four round trips, and another can use that time.
     fn commits_in_flight(&self) -> usize {
         2
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
     }
 }
 
