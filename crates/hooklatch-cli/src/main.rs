@@ -45,6 +45,7 @@ enum Command {
     Verify(verify::Args),
     Stats(store::stats::Args),
     Events(store::events::Args),
+    Schema(store::schema::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -57,6 +58,7 @@ async fn main() -> ExitCode {
         Command::Verify(args) => args.run(output),
         Command::Stats(args) => args.run(output).await,
         Command::Events(args) => args.run(output).await,
+        Command::Schema(args) => args.run(output),
     };
     result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }

@@ -1,20 +1,21 @@
 //! The commands that work on a store.
 
 pub mod events;
+pub mod schema;
 pub mod stats;
 mod view;
 
-use hooklatch::{Inbox, RedisStore, SqliteStore, StoreError};
+use hooklatch::{Inbox, PostgresStore, RedisStore, SqliteStore, StoreError};
 
 use crate::failure::{Failure, Result};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
 struct Location {
-    /// sqlite:PATH or a Redis URL. Put a URL that has a password in STORE
+    /// sqlite:PATH, or a Postgres or Redis URL. Put a URL that has a password in STORE
     #[arg(long, global = true, env = "STORE", hide_env_values = true)]
     store: Option<String>,
-    /// The namespace that the service gives to RedisStore::connect
+    /// The service's schema in Postgres, or its namespace in Redis
     #[arg(long, global = true, env = "NAMESPACE", default_value = "receiver")]
     namespace: String,
 }
@@ -36,20 +37,27 @@ impl Location {
             {
                 Inbox::new(SqliteStore::open_existing(path).await?)
             }
-            url if url.contains("://") => match RedisStore::connect_existing(url, &self.namespace)
-                .await
-            {
-                Err(error @ StoreError::NotFound(_)) => {
-                    return Err(Failure::Usage(format!("{error}: pass the service's --namespace")));
-                }
-                store => Inbox::new(store?),
-            },
+            url if url.starts_with("postgres") => Inbox::new(in_namespace(
+                PostgresStore::connect_existing(url, &self.namespace).await,
+            )?),
+            url if url.contains("://") => {
+                Inbox::new(in_namespace(RedisStore::connect_existing(url, &self.namespace).await)?)
+            }
             _ => {
                 return Err(Failure::Usage(
-                    "set --store, or STORE, to sqlite:PATH or a Redis URL".into(),
+                    "set --store, or STORE, to sqlite:PATH, or a Postgres or Redis URL".into(),
                 ));
             }
         };
         Ok(inbox)
     }
+}
+
+fn in_namespace<S>(opened: std::result::Result<S, StoreError>) -> Result<S> {
+    opened.map_err(|error| match error {
+        StoreError::NotFound(_) => {
+            Failure::Usage(format!("{error}: pass the service's --namespace"))
+        }
+        error => error.into(),
+    })
 }
