@@ -2,6 +2,8 @@
 //!
 //! `--help` lists its variables.
 
+mod stop;
+
 use std::env::{self, VarError};
 use std::error::Error;
 use std::io::{self, IsTerminal, Write};
@@ -15,7 +17,9 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
-use hooklatch::{Event, Inbox, MemoryStore, Provider, RedisStore, SqliteStore, Verifier, Worker};
+use hooklatch::{
+    Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore, SqliteStore, Verifier, Worker,
+};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -30,8 +34,8 @@ Each handled event is one line of JSON on stdout. All else goes to stderr.
 
 It takes no arguments, and reads these variables:
   LISTEN               the address to serve [default: 127.0.0.1:3000]
-  STORE                sqlite:PATH, memory or a Redis URL [default: sqlite:webhooks.db]
-  NAMESPACE            the namespace in Redis [default: receiver]
+  STORE                sqlite:PATH, memory, or a Postgres or Redis URL [default: sqlite:webhooks.db]
+  NAMESPACE            the schema in Postgres, or the namespace in Redis [default: receiver]
   WORK_MS              simulated work for each event [default: 0]
   NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random]
   RUST_LOG             what to log [default: info]";
@@ -83,7 +87,7 @@ async fn run() -> Result<()> {
     let webhooks = webhooks.with_state(Duration::from_millis(work));
     let worker = worker.spawn(webhooks.clone());
 
-    let stop = stop_signal()?;
+    let stop = stop::signal()?;
     greet(listener.local_addr()?, &senders)?;
     let (stop_serving, stopped) = tokio::sync::oneshot::channel::<()>();
     let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
@@ -127,8 +131,11 @@ async fn open_inbox() -> Result<(Inbox, Worker)> {
         {
             Inbox::new(SqliteStore::open(path).await?)
         }
+        url if url.starts_with("postgres") => {
+            Inbox::new(PostgresStore::connect(url, &namespace).await?)
+        }
         url if url.contains("://") => Inbox::new(RedisStore::connect(url, &namespace).await?),
-        _ => return Err("STORE must be sqlite:PATH, memory or a Redis URL".into()),
+        _ => return Err("STORE must be sqlite:PATH, memory, or a Postgres or Redis URL".into()),
     })
 }
 
@@ -200,23 +207,4 @@ fn setting(name: &str) -> Result<Option<String>> {
         Err(VarError::NotUnicode(_)) => Err(format!("{name} is not UTF-8").into()),
         value => Ok(value.ok()),
     }
-}
-
-/// Listens from this call on, and not only from the first poll.
-#[cfg(unix)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    Ok(async { _ = tokio::signal::ctrl_c().await })
 }
