@@ -38,6 +38,7 @@ pub struct Load {
 #[derive(Debug, Default)]
 struct Shared {
     receivers: Mutex<Vec<SocketAddr>>,
+    repeats_all: bool,
     next: AtomicU64,
     allowed: watch::Sender<u64>,
     acked: watch::Sender<u64>,
@@ -46,9 +47,22 @@ struct Shared {
 }
 
 impl Load {
+    /// Fanvue's events, of which one in ten is sent twice, the second time over a new connection.
     pub fn start(receivers: Vec<SocketAddr>) -> Self {
-        let shared = Arc::new(Shared { receivers: receivers.into(), ..Shared::default() });
-        Self { senders: (0..SENDERS).map(|seed| shared.clone().send(seed)).collect(), shared }
+        Self::new(&fanvue(), receivers, false)
+    }
+
+    /// Every event is sent twice.
+    pub fn twice(verifier: Verifier, receivers: Vec<SocketAddr>) -> Self {
+        Self::new(&verifier, receivers, true)
+    }
+
+    fn new(verifier: &Verifier, receivers: Vec<SocketAddr>, repeats_all: bool) -> Self {
+        let shared =
+            Arc::new(Shared { receivers: receivers.into(), repeats_all, ..Shared::default() });
+        let senders =
+            (0..SENDERS).map(|seed| shared.clone().send(verifier.clone(), seed)).collect();
+        Self { senders, shared }
     }
 
     pub fn replace_receiver(&self, index: usize, address: SocketAddr) {
@@ -87,16 +101,16 @@ impl Load {
 }
 
 impl Shared {
-    async fn send(self: Arc<Self>, seed: u64) {
-        let (verifier, mut random) = (fanvue(), fastrand::Rng::with_seed(seed));
+    async fn send(self: Arc<Self>, verifier: Verifier, seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut connection = None;
         loop {
             let number = self.next.fetch_add(1, Ordering::Relaxed);
             let _ = self.allowed.subscribe().wait_for(|allowed| number < *allowed).await;
-            let (message, started) = (message(number), Instant::now());
-            // One in ten is sent twice, the second time over a new connection.
-            for copy in 0..1 + u8::from(random.u8(..10) == 0) {
-                connection = connection.filter(|_| copy == 0);
+            let message = Message::sample(verifier.provider(), &number.to_string());
+            let (started, reconnects) = (Instant::now(), random.u8(..10) == 0);
+            for copy in 0..1 + u8::from(reconnects || self.repeats_all) {
+                connection = connection.filter(|_| copy == 0 || !reconnects);
                 while !self
                     .attempt(&mut connection, &mut random, &client::delivery(&verifier, &message))
                     .await

@@ -80,7 +80,7 @@ fn soak(arguments: &str) -> (bool, String) {
     let output =
         Command::new(env!("CARGO_BIN_EXE_soak")).args(arguments.split(' ')).output().unwrap();
     let report = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(report.contains("acked and never handled: "), "{report}");
+    assert!(report.contains("\nacked: "), "{report}");
     (output.status.success(), report)
 }
 
@@ -94,6 +94,21 @@ fn a_short_soak_on_sqlite() {
 #[ignore = "needs redis-server"]
 fn a_short_soak_on_redis() {
     let (is_clean, report) = soak("--kills 10 --events 5000 --store redis");
+    assert!(is_clean, "{report}");
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_short_soak_on_postgres() {
+    let (is_clean, report) = soak("--kills 10 --events 5000 --store postgres");
+    assert!(is_clean, "{report}");
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn the_ledger_has_one_row_for_each_event() {
+    assert!(crate::programs::path("examples/ledger").is_file());
+    let (is_clean, report) = soak("--ledger --kills 10 --crashes 1 --events 3000");
     assert!(is_clean, "{report}");
 }
 

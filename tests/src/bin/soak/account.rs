@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 const UNSTORED_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Account {
     /// For each event, its runs by the time that they started.
     runs: HashMap<u64, BTreeMap<u128, End>>,
 }
@@ -22,7 +22,7 @@ enum End {
     Vanished,
 }
 
-impl Ledger {
+impl Account {
     /// Takes in one process's output: `EVENT STARTED_AT WHAT NOW` on each line, in nanoseconds.
     pub fn add(&mut self, lines: &[String], killed_at: Option<SystemTime>) {
         for line in lines {

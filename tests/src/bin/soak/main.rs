@@ -2,19 +2,21 @@
 //!
 //! `cargo run --release --bin soak -- --store sqlite`
 
+mod account;
+mod fleet;
 mod ledger;
 mod receiver;
 
 use std::process::{Command, ExitCode};
-use std::time::SystemTime;
 
 use clap::Parser;
 use hooklatch_tests::load::Load;
-use hooklatch_tests::process::Process;
+use hooklatch_tests::postgres::Postgres;
 use hooklatch_tests::redis::Server;
 use hooklatch_tests::storage;
 
-use self::ledger::Ledger;
+use self::account::Account;
+use self::fleet::Fleet;
 
 const RECEIVERS: usize = 3;
 
@@ -22,8 +24,8 @@ const RECEIVERS: usize = 3;
 /// repeat has no explanation.
 #[derive(Parser)]
 struct Args {
-    /// `redis` starts a `redis-server` of its own
-    #[arg(long, default_value = "sqlite", value_parser = ["sqlite", "redis"])]
+    /// `redis` and `postgres` start a server of their own
+    #[arg(long, default_value = "sqlite", value_parser = ["sqlite", "redis", "postgres"])]
     store: String,
     #[arg(long, default_value_t = 100)]
     kills: u64,
@@ -34,6 +36,15 @@ struct Args {
     /// Ack before the commit, to show that the soak notices losses
     #[arg(long)]
     ack_early: bool,
+    /// Kill two replicas of the ledger example, crash Postgres, and expect one row for each event
+    #[arg(long, conflicts_with_all = ["store", "ack_early"])]
+    ledger: bool,
+    /// How often to crash Postgres
+    #[arg(long, default_value_t = 5, requires = "ledger")]
+    crashes: u64,
+    /// Write through the pool in place of `Tx`, to show that the soak notices repeats
+    #[arg(long, requires = "ledger")]
+    through_pool: bool,
     /// Be one of the receivers, on this store
     #[arg(long, hide = true)]
     receive: Option<String>,
@@ -42,52 +53,44 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    if let Some(location) = &args.receive {
-        receiver::run(location, args.ack_early).await;
-    }
+    let is_clean = match (&args.receive, args.ledger) {
+        (Some(location), true) => ledger::serve_through_pool(location).await,
+        (Some(location), false) => receiver::run(location, args.ack_early).await,
+        (None, true) => ledger::run(&args).await,
+        (None, false) => run(&args).await,
+    };
+    if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+async fn run(args: &Args) -> bool {
     let directory = tempfile::tempdir().expect("there is a temporary directory");
     let redis = if args.store == "redis" { Some(Server::start("").await) } else { None };
-    let location = redis
-        .as_ref()
-        .map_or(format!("sqlite:{}/soak.db", directory.path().display()), Server::url);
-    let start = async || {
+    let postgres = if args.store == "postgres" { Some(Postgres::start("").await) } else { None };
+    let location = (redis.as_ref().map(Server::url))
+        .or(postgres.as_ref().map(Postgres::url))
+        .unwrap_or(format!("sqlite:{}/soak.db", directory.path().display()));
+    let command = || {
         let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
-        let process = Process::spawn(
-            command.args(["--receive", &location]).args(args.ack_early.then_some("--ack-early")),
-        );
-        let address = process.address().await;
-        (process, address)
+        command.args(["--receive", &location]).args(args.ack_early.then_some("--ack-early"));
+        command
     };
 
-    let (mut receivers, addresses): (Vec<Process>, _) =
-        futures_util::future::join_all((0..RECEIVERS).map(|_| start())).await.into_iter().unzip();
-    let (load, mut ledger) = (Load::start(addresses), Ledger::default());
-    let mut random = fastrand::Rng::with_seed(args.seed);
-    let stride = (args.events / (args.kills + 1)).max(1);
+    let mut fleet = Fleet::start(RECEIVERS, command, args).await;
+    let (load, mut account) = (Load::start(fleet.addresses()), Account::default());
     for kill in 0..args.kills {
-        // The senders may run one stride ahead, so that every kill comes under load.
-        let at = (kill * stride + random.u64(1..=stride)).min(args.events);
-        load.allow((at + stride).min(args.events));
-        load.acked(at).await;
-        let index = random.usize(..RECEIVERS);
-        receivers[index].kill();
-        let (killed_at, (process, address)) = (SystemTime::now(), start().await);
-        load.replace_receiver(index, address);
-        ledger.add(
-            &std::mem::replace(&mut receivers[index], process).stdout.all().await,
-            Some(killed_at),
-        );
+        let (killed, killed_at) = fleet.kill_one(&load, kill).await;
+        account.add(&killed.stdout.all().await, Some(killed_at));
     }
     let answers = load.finish(args.events).await;
     storage::drained(&location).await;
-    for mut receiver in receivers {
+    for (mut receiver, _) in fleet.receivers {
         receiver.kill();
-        ledger.add(&receiver.stdout.all().await, None);
+        account.add(&receiver.stdout.all().await, None);
     }
 
     println!(
         "store: {}\nkills: {}\nanswers by status (0 is none): {answers:?}",
         args.store, args.kills
     );
-    if ledger.report(args.events) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    account.report(args.events)
 }

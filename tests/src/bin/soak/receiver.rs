@@ -21,6 +21,10 @@ pub async fn run(location: &str, acks_early: bool) -> ! {
     worker.lease(Duration::from_secs(3)).spawn(app.clone());
 
     std::panic::set_hook(Box::new(|_| {}));
+    serve(app).await
+}
+
+pub async fn serve(app: Router) -> ! {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a port is free");
     eprintln!("listening on http://{}", listener.local_addr().expect("it is bound"));
     let _ = axum::serve(listener, app).await;
