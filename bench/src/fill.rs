@@ -18,14 +18,15 @@ pub async fn hooklatch(location: &str, keys: usize) {
     let (store, mut random) = (storage::open(location).await, fastrand::Rng::new());
     let (retention, mut updates) = (Duration::from_secs(7 * 24 * 3600), Vec::new());
     for count in std::iter::repeat_n(BATCH, keys / BATCH).chain([0]) {
-        let event = |_| NewEvent::new(Key(random.u128(..).to_be_bytes()), retention, Payload::default());
+        let event =
+            |_| NewEvent::new(Key(random.u128(..).to_be_bytes()), retention, Payload::default());
         let work = Work {
             endpoint: "0".into(),
             updates,
             accepts: (0..count).map(event).collect(),
             backlog_limit: u64::MAX,
             claim: Claim::of(BATCH),
-..Work::default()
+            ..Work::default()
         };
         let receipts = store
             .commit(0, Arc::new(Batch { lease: 1, lease_time: retention, work: vec![work] }))

@@ -1,11 +1,12 @@
 //! `cargo run --release --manifest-path bench/Cargo.toml`
 //!
-//! It needs Linux and `redis-server`, and prints Markdown tables.
+//! It needs Linux, `redis-server` and Postgres, and prints Markdown tables.
 
 mod chart;
 mod delay;
 mod fill;
 mod peers;
+mod peers_postgres;
 mod receiver;
 mod sections;
 mod traffic;
@@ -27,6 +28,9 @@ pub struct Args {
     /// How long each receiver is loaded in a round
     #[arg(long, default_value = "2", value_parser = |text: &str| text.parse().map(Duration::from_secs_f64))]
     seconds: Duration,
+    /// How long each steady load lasts
+    #[arg(long, default_value_t = 20)]
+    minutes: u64,
     /// Only the rows whose name holds this text
     #[arg(long, default_value = "")]
     only: String,
@@ -48,6 +52,8 @@ enum Section {
     Wide,
     /// Memory, start-up, idling, and stores with millions of entries
     Scale,
+    /// A long, fixed load on Postgres
+    Steady,
 }
 
 fn main() {
@@ -69,6 +75,7 @@ fn main() {
             Section::Peers => runtime.block_on(sections::peers::run(&args)),
             Section::Wide => runtime.block_on(sections::wide::run(&args)),
             Section::Scale => runtime.block_on(sections::scale::run(&args)),
+            Section::Steady => runtime.block_on(sections::steady::run(&args)),
         }
         println!();
     }

@@ -23,10 +23,10 @@ pub const SQLITE_SCHEMA: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
     CREATE TABLE IF NOT EXISTS events (id TEXT PRIMARY KEY, done INTEGER NOT NULL, body BLOB)";
 
-type Answer = Result<&'static str, StatusCode>;
+pub type Answer = Result<&'static str, StatusCode>;
 
 /// Verifies a delivery, and returns its id.
-fn verify(headers: &HeaderMap, body: &[u8]) -> Result<String, StatusCode> {
+pub fn verify(headers: &HeaderMap, body: &[u8]) -> Result<String, StatusCode> {
     static WEBHOOK: LazyLock<Webhook> =
         LazyLock::new(|| Webhook::new(SECRET).expect("the secret is valid"));
     WEBHOOK.verify(body, headers).or(Err(StatusCode::UNAUTHORIZED))?;

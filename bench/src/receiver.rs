@@ -7,12 +7,14 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
-use hooklatch::{Inbox, IntoSecrets, Provider, RequestHead, Secrets, Tenant};
+use hooklatch::{
+    Event, Inbox, IntoSecrets, PostgresStore, Provider, RequestHead, Secrets, Tenant, Tx,
+};
 use hooklatch_tests::load::SECRET;
 use hooklatch_tests::storage;
 use serde::{Deserialize, Serialize};
 
-use crate::peers;
+use crate::{peers, peers_postgres};
 
 static HANDLED: AtomicU64 = AtomicU64::new(0);
 
@@ -25,6 +27,8 @@ pub enum Kind {
     SetNxAndSpawn,
     Apalis,
     SqlitePerEvent,
+    River,
+    TableByHand,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,6 +38,8 @@ pub struct Spec {
     pub provider: String,
     pub endpoints: usize,
     pub has_tenants: bool,
+    /// The handler inserts a row in the transaction that finishes its event.
+    pub writes_row: bool,
     pub work: Duration,
     pub concurrency: Option<usize>,
 }
@@ -47,6 +53,7 @@ impl Default for Spec {
             provider,
             endpoints: 1,
             has_tenants: false,
+            writes_row: false,
             work: Duration::ZERO,
             concurrency: None,
         }
@@ -79,6 +86,11 @@ pub async fn serve(spec: Spec) {
         }
         Kind::Apalis => Router::new().route(route, peers::apalis(&spec.location).await),
         Kind::SqlitePerEvent => Router::new().route(route, peers::sqlite_per_event(&spec.location)),
+        Kind::River => {
+            Router::new().route(route, peers_postgres::river(&spec.location, spec.writes_row).await)
+        }
+        Kind::TableByHand => Router::new()
+            .route(route, peers_postgres::table_by_hand(&spec.location, spec.writes_row).await),
     };
     let app = app
         .route("/handled", get(async || HANDLED.load(Ordering::Relaxed).to_string()))
@@ -92,7 +104,13 @@ pub async fn serve(spec: Spec) {
 }
 
 async fn hooklatch(spec: &Spec) -> Router {
-    let (inbox, worker) = Inbox::new(storage::open(&spec.location).await);
+    let (inbox, worker) = if spec.writes_row {
+        let store =
+            PostgresStore::from_pool(peers_postgres::pool(&spec.location).await, "receiver");
+        Inbox::new(store.await.expect("Postgres is up"))
+    } else {
+        Inbox::new(storage::open(&spec.location).await)
+    };
     let secrets = if spec.has_tenants {
         Secrets::per_tenant(spec.provider(), async |head: RequestHead| {
             Ok(head.param("tenant").map(|id| Tenant::new(id, [SECRET])))
@@ -107,12 +125,18 @@ async fn hooklatch(spec: &Spec) -> Router {
         }
         handle(&body).await;
     };
+    let write_row = async |event: Event, mut tx: Tx, body: Bytes| {
+        let id = event.id().unwrap_or_default();
+        peers_postgres::write_row(&mut tx, id).await.expect("Postgres is up");
+        handle(&body).await;
+    };
+    let route = if spec.writes_row { post(write_row) } else { post(handler) };
     let mut app = Router::new();
     for endpoint in 0..spec.endpoints {
         let layer = inbox.layer(&endpoint.to_string(), secrets.clone());
         let layer =
             spec.concurrency.into_iter().fold(layer, |layer, handlers| layer.concurrency(handlers));
-        app = app.route(&format!("/{endpoint}/{{tenant}}"), post(handler).route_layer(layer));
+        app = app.route(&format!("/{endpoint}/{{tenant}}"), route.clone().route_layer(layer));
     }
     let app = app.with_state(());
     if spec.kind == Kind::AcceptOnly {

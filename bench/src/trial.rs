@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use hooklatch_tests::postgres::Postgres;
 use hooklatch_tests::process::Process;
 use hooklatch_tests::redis::{Cluster, Server};
 use hooklatch_tests::{PATIENCE, client};
@@ -21,6 +22,7 @@ pub enum Storage {
     Redis,
     RedisCluster,
     RedisOneMillisecondAway,
+    Postgres,
 }
 
 #[derive(Clone)]
@@ -36,7 +38,7 @@ pub struct Figures {
     pub rate: f64,
     pub median_ms: f64,
     pub p99_ms: f64,
-    /// Of the receiver and its Redis servers, for each request.
+    /// Of the receiver and its servers, for each request.
     pub cpu_us: f64,
     pub peak_mib: f64,
 }
@@ -45,6 +47,7 @@ pub struct Figures {
 pub struct Provisioned {
     pub location: String,
     pub servers: Vec<Server>,
+    postgres: Option<Postgres>,
     _directory: tempfile::TempDir,
 }
 
@@ -57,7 +60,9 @@ pub struct Running {
 impl Storage {
     pub async fn provision(&self) -> Provisioned {
         let directory = tempfile::tempdir().expect("there is a temporary directory");
+        let mut postgres = None;
         let (location, servers) = match self {
+            Self::Postgres => (postgres.insert(Postgres::start("").await).url(), Vec::new()),
             Self::Memory => ("memory".into(), Vec::new()),
             Self::Sqlite(template) => {
                 let path = directory.path().join("bench.db");
@@ -82,7 +87,7 @@ impl Storage {
                 (cluster.url(), cluster.primaries)
             }
         };
-        Provisioned { location, servers, _directory: directory }
+        Provisioned { location, servers, postgres, _directory: directory }
     }
 }
 
@@ -126,12 +131,21 @@ impl Running {
     }
 }
 
-/// User and system time so far, from `/proc`, which counts in hundredths of a second.
 pub fn cpu_seconds(process: &Process) -> f64 {
-    let stat =
-        std::fs::read_to_string(format!("/proc/{}/stat", process.id())).expect("/proc is mounted");
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().expect("a number") / 100.0).sum()
+    cpu_seconds_of(process.id()).expect("/proc is mounted")
+}
+
+pub fn postgres_cpu_seconds(server: &Postgres) -> f64 {
+    let children =
+        server.children().into_iter().filter_map(|id| cpu_seconds_of(id.cast_unsigned()));
+    children.sum::<f64>() + cpu_seconds(&server.process)
+}
+
+/// User and system time so far, with that of children that have ended. `/proc` counts in hundredths.
+fn cpu_seconds_of(id: u32) -> Option<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    let fields = stat.rsplit(')').next()?.split_whitespace();
+    fields.skip(11).take(4).map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()
 }
 
 impl Trial {
@@ -149,6 +163,7 @@ impl Trial {
                 .map(|server| &server.process)
                 .chain([&receiver.process])
                 .map(cpu_seconds)
+                .chain(store.postgres.iter().map(postgres_cpu_seconds))
                 .sum::<f64>()
         };
 

@@ -24,7 +24,20 @@ pub async fn run(args: &Args) {
         (Trial::new(Kind::Apalis, Storage::Redis), Trial::new(Kind::SetNxAndSpawn, Storage::Redis));
     let (moka, bare) =
         (Trial::new(Kind::MokaAndSpawn, Storage::Memory), Trial::new(Kind::Bare, Storage::Memory));
+    let on_postgres = |writes_row| {
+        let kinds = [
+            ("hooklatch", Kind::Hooklatch),
+            ("River", Kind::River),
+            ("a table by hand", Kind::TableByHand),
+        ];
+        let trials = kinds.map(|(name, kind)| (name, Trial::new(kind, Storage::Postgres)));
+        let mut trials = Vec::from(trials);
+        trials.iter_mut().for_each(|(_, trial)| trial.spec.writes_row = writes_row);
+        trials
+    };
     let mut groups: Vec<Group> = vec![
+        ("Postgres", on_postgres(false)),
+        ("Postgres, writing a row", on_postgres(true)),
         (
             "Redis",
             vec![hooklatch(Storage::Redis), ("apalis", apalis), ("SET NX + spawn (lossy)", set_nx)],

@@ -179,7 +179,8 @@ fn build_command() -> PathBuf {
 async fn fail_all(location: &str) {
     let (store, mut updates) = (storage::open(location).await, Vec::new());
     loop {
-        let work = vec![Work { endpoint: "0".into(), updates, claim: Claim::of(1000), ..Work::default() }];
+        let work =
+            vec![Work { endpoint: "0".into(), updates, claim: Claim::of(1000), ..Work::default() }];
         let batch = Batch { lease: 1, lease_time: Duration::from_secs(3600), work };
         let claimed =
             store.commit(0, batch.into()).await.expect("the store is up").remove(0).claimed;
