@@ -26,6 +26,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | Receive events | [`Inbox`], [`InboxLayer`], [`Worker`], [`Event`] |
+//! | Write to Postgres exactly once | `PostgresStore` and `Tx`, with the `postgres` feature |
 //! | Describe a sender | [`Provider`], [`Scheme`], [`Identity`] |
 //! | Look secrets up at run time | [`Secrets::per_tenant`] |
 //! | Verify without storing | [`VerifyLayer`], or [`Verifier::verify`] without tower |
