@@ -183,6 +183,44 @@ async fn another_driver_finishes_with_the_sql_function() {
 
 #[tokio::test]
 #[ignore = "needs Postgres"]
+async fn a_commit_waits_for_the_disk_whatever_the_handler_sets_or_creates() {
+    let (server, store) = database().await;
+    // A deferred trigger runs as part of the commit.
+    let check = "CREATE FUNCTION check_setting() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN ASSERT current_setting(''synchronous_commit'') = ''on''; RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON ledger INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION check_setting()";
+    server.run(check).await;
+    let route = post(async |event: Event, mut tx: Tx| {
+        let setup =
+            "SET LOCAL synchronous_commit = off; CREATE TEMP TABLE events () ON COMMIT DROP";
+        sqlx::raw_sql(setup).execute(&mut *tx).await.unwrap();
+        write(&mut tx, &event).await;
+    });
+    let service = Service::start(store, route, |layer| layer.max_attempts(1));
+    service.send(1).await;
+    assert_eq!(service.drained().await.done, 1);
+    assert_eq!(rows(&server).await, [1]);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_commit_that_the_server_has_lost_runs_again() {
+    let (server, store) = database().await;
+    // The first commit succeeds and leaves no trace, as after a failover to a standby that lagged.
+    let undo = "CREATE SEQUENCE commits; CREATE FUNCTION undo() RETURNS trigger LANGUAGE plpgsql AS
+        'BEGIN IF nextval(''public.commits'') > 1 THEN RETURN NEW; END IF; DELETE FROM public.ledger; RETURN OLD; END';
+        CREATE TRIGGER undo BEFORE UPDATE OF is_finished ON inbox.events FOR EACH ROW EXECUTE FUNCTION undo()";
+    server.run(undo).await;
+    let route = post(async |event: Event, mut tx: Tx| write(&mut tx, &event).await);
+    let service = Service::start(store, route, |layer| layer.max_attempts(1));
+    service.send(1).await;
+    assert_eq!(service.drained().await.done, 1);
+    assert_eq!(rows(&server).await, [1]);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
 async fn misuse_is_named_and_commits_nothing() {
     let (server, _) = database().await;
     let twice = post(async |_: Tx, _: Tx| {});

@@ -35,6 +35,7 @@ struct Exchange {
     event: Event,
     body: Bytes,
     has_arrived: AtomicBool,
+    has_transaction: AtomicBool,
     wait: Mutex<Wait>,
     report: OnceLock<Result<(), Failure>>,
 }
@@ -60,8 +61,16 @@ pub(crate) struct Failure {
 
 impl Call {
     pub(crate) fn new(endpoint: Arc<Endpoint>, event: Event, body: Bytes) -> Self {
-        let (has_arrived, wait, report) = Default::default();
-        Self(Arc::new(Exchange { endpoint, event, body, has_arrived, wait, report }))
+        let (has_arrived, has_transaction, wait, report) = Default::default();
+        Self(Arc::new(Exchange {
+            endpoint,
+            event,
+            body,
+            has_arrived,
+            has_transaction,
+            wait,
+            report,
+        }))
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
@@ -161,6 +170,16 @@ impl Call {
     /// Whether the request reached its layer.
     pub(crate) fn has_arrived(&self) -> bool {
         self.0.has_arrived.load(Ordering::Acquire)
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn note_transaction(&self) {
+        self.0.has_transaction.store(true, Ordering::Release);
+    }
+
+    /// Whether it is the handler's transaction that finishes the event.
+    pub(crate) fn has_transaction(&self) -> bool {
+        self.0.has_transaction.load(Ordering::Acquire)
     }
 
     /// The first report stands, so a handler that has finished counts even if middleware then fails.

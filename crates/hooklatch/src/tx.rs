@@ -99,6 +99,7 @@ impl Offer {
         else {
             return Ok(());
         };
+        self.call.note_transaction();
         let lease = self.call.event().lease();
         // Boxed, so that a handler without a transaction does not pay for its size.
         Box::pin(self.store.transactions().finish(transaction, &lease)).await.map_err(|error| {
@@ -109,6 +110,9 @@ impl Offer {
                 }
                 Some("25P02") => {
                     "the handler answered 2xx, though a statement in its transaction had failed"
+                }
+                Some("40001") => {
+                    "the handler's transaction met a concurrent write, such as its lease's renewal"
                 }
                 Some(_) => "the handler's transaction could not commit",
                 None => "the handler's transaction got no answer to its commit",

@@ -99,7 +99,14 @@ impl Runner for Runs {
         };
         record(endpoint, event, &outcome);
 
-        let change = tries.change(&outcome);
+        let change = match outcome {
+            // The store removes an event that a transaction has finished, whatever the change. If a
+            // failover has lost that commit, the event runs again.
+            Outcome::Done if call.has_transaction() => {
+                tries.change(&Outcome::GiveBack(Duration::ZERO))
+            }
+            _ => tries.change(&outcome),
+        };
         let Outcome::Dead(failure) = outcome else { return change.into() };
         let record = Record::of(event.clone(), State::Dead, Some(failure.reason()), call.body());
         let context = self.0.clone();

@@ -93,8 +93,9 @@ impl Schema {
 
     fn objects(&self) -> String {
         let objects = OBJECTS.join("\n").replace(" {settings}", SETTINGS);
+        // Unless it is named, `pg_temp` comes first, and a handler's temporary table could hide ours.
         format!(
-            "SET LOCAL search_path = {self};\n\n{objects}\nINSERT INTO meta VALUES ({FORMAT});\n"
+            "SET LOCAL search_path = {self}, pg_temp;\n\n{objects}\nINSERT INTO meta VALUES ({FORMAT});\n"
         )
     }
 

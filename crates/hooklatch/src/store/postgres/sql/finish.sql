@@ -11,4 +11,6 @@ BEGIN
     IF NOT FOUND THEN
         RAISE 'hooklatch: this run has lost its lease, or has already finished its event' USING ERRCODE = 'HL004';
     END IF;
+    -- Or a crash could undo the writes of an event that its worker then removes.
+    PERFORM commit_durably();
 END $$;

@@ -4,6 +4,13 @@
 CREATE FUNCTION server_time() RETURNS bigint LANGUAGE sql
 AS 'SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint';
 
+CREATE FUNCTION commit_durably() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
 -- Fails unless this server can keep an ack, and makes the transaction's commit wait for the disk.
 CREATE FUNCTION check_store(known_format integer, is_accepting boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -15,9 +22,8 @@ BEGIN
         RAISE 'the server is read-only or a standby, and hooklatch needs the primary' USING ERRCODE = 'HL002';
     ELSIF is_accepting AND NOT current_setting('fsync')::boolean THEN
         RAISE 'with `fsync = off`, a crash of its machine loses commits. Set `fsync = on`' USING ERRCODE = 'HL003';
-    ELSIF current_setting('synchronous_commit') = 'off' THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
+    PERFORM commit_durably();
 END $$;
 
 -- An endpoint's tallies as one, with the time now.
