@@ -111,6 +111,8 @@ async fn a_bad_url_or_name_is_refused_without_its_password() {
     for (url, schema, fault) in [
         ("mysql://app:hush@127.0.0.1/db", "inbox", "must start with postgres://"),
         ("postgres://app:1/hush@127.0.0.1/db", "inbox", "%2F"),
+        ("postgres://127.0.0.1:1/hush=@127.0.0.1/db", "inbox", "%2F"),
+        ("postgres://127.0.0.1:1/db?sslpassword=hush", "inbox", "sslpassword"),
         ("postgres://app:hush@127.0.0.1:port/db", "inbox", "port"),
         ("postgres://app:hush@127.0.0.1/db", &"s".repeat(64), "1 to 63 bytes"),
     ] {

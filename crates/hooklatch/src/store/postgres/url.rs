@@ -6,6 +6,8 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use crate::store::{Cause, StoreError};
 
 const POOL_SIZE: u32 = 10;
+const OPTIONS_WITH_AT: [&str; 7] =
+    ["user", "password", "host", "application_name", "sslrootcert", "sslcert", "sslkey"];
 const ESCAPE: &str = "In a password, write / ? and # as %2F, %3F and %23";
 
 /// A pool for handlers, which connects when it is first used.
@@ -14,10 +16,12 @@ pub(super) fn pool(url: &str) -> Result<PgPool, StoreError> {
     let Some(("postgres" | "postgresql", rest)) = url.split_once("://") else {
         return Err(StoreError::Config("the Postgres URL must start with postgres://".into()));
     };
-    // The parser could take the start of such a password for a port, and the rest for a database.
-    let login = rest.rsplit_once('@').map(|(login, _)| login).filter(|login| !login.contains('='));
-    if login.is_some_and(|login| login.contains(['/', '?', '#'])) {
+    if is_ambiguous(rest) {
         return Err(StoreError::Config(format!("the Postgres URL is ambiguous. {ESCAPE}").into()));
+    }
+    // sqlx would log it, as it does any option that it does not know.
+    if rest.contains("sslpassword=") {
+        return Err(StoreError::Config("`sslpassword` is not supported: decrypt the key".into()));
     }
     let options: PgConnectOptions = url.parse().map_err(|error: sqlx::Error| {
         StoreError::Config(Cause::new(format!("the Postgres URL: {error}. {ESCAPE}"), error))
@@ -26,4 +30,28 @@ pub(super) fn pool(url: &str) -> Result<PgPool, StoreError> {
     Ok(PgPoolOptions::new()
         .max_connections(POOL_SIZE)
         .connect_lazy_with(options.extra_float_digits(None)))
+}
+
+/// Whether the parser could take the start of a password for a port, and the rest for a database.
+fn is_ambiguous(after_scheme: &str) -> bool {
+    let Some((login, _)) = after_scheme.rsplit_once('@') else { return false };
+    let option =
+        login.split_once('?').and_then(|(_, query)| query.rsplit('&').next()?.split_once('='));
+    let is_in_option = option.is_some_and(|(name, _)| OPTIONS_WITH_AT.contains(&name));
+    login.contains(['/', '?', '#']) && !is_in_option
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_ambiguous;
+
+    #[test]
+    fn an_at_sign_after_a_slash_must_be_in_an_option() {
+        for url in ["host/db", "app:a=@host/db?sslmode=require", "host/db?port=1&user=app@tenant"] {
+            assert!(!is_ambiguous(url), "{url}");
+        }
+        for url in ["app:1/a@host/db", "app:/a=@host/db", "app:1?a=b@host/db", "app:1#a@host"] {
+            assert!(is_ambiguous(url), "{url}");
+        }
+    }
 }
