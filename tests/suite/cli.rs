@@ -8,6 +8,7 @@ use axum::{Router, routing::post};
 use hooklatch::{Event, Inbox, Provider};
 use hooklatch_testkit::idle;
 use hooklatch_tests::load::{SECRET, fanvue};
+use hooklatch_tests::postgres::Postgres;
 use hooklatch_tests::redis::{Server, free_port};
 use hooklatch_tests::storage;
 use serde_json::json;
@@ -131,6 +132,13 @@ async fn a_dead_letter_is_repaired_on_redis() {
         2
     );
     assert_eq!(server.query("DBSIZE"), Ok(keys));
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_dead_letter_is_repaired_on_postgres() {
+    let server = Postgres::start("").await;
+    repair_a_dead_letter(&server.url()).await;
 }
 
 #[tokio::test]
