@@ -58,14 +58,17 @@ async fn check_rolling_deploy(store: &str) {
     let new = Receiver::start(store, 0).await;
     load.replace_receiver(1, new.address);
     old.process.stderr.find("upgrade hooklatch").await;
-    assert_eq!(old.send(EVENTS + 1).await.0, 503);
+    // A cluster's partitions are upgraded one by one, so this event's may still take it.
+    eventually("it is shut out", async || (old.send(EVENTS + 1).await.0 == 503).then_some(()))
+        .await;
+    assert_eq!(new.send(EVENTS + 1).await.0, 200);
     assert_eq!(client::get(old.address, "/healthz").await.unwrap().0, 503);
     load.replace_receiver(0, new.address);
     load.finish(EVENTS).await;
 
-    assert_eq!(storage::drained(store).await[0].done, EVENTS + 1);
+    assert_eq!(storage::drained(store).await[0].done, EVENTS + 2);
     let handled = BTreeSet::from_iter([old.kill().await, new.kill().await].concat());
-    assert_eq!(handled, (0..=EVENTS).collect());
+    assert_eq!(handled, (0..EVENTS + 2).collect());
 }
 
 /// Events whose key is derived in another way now: a route, a provider, and a body.
