@@ -107,7 +107,8 @@ impl Call {
         Arc::ptr_eq(&self.0.endpoint, endpoint) && (is_routed || !self.0.event.head.is_routed())
     }
 
-    /// Runs the handler, then `finish` if it succeeded, and reports the result. The response is for middleware on the way out.
+    /// Runs the handler, then `finish` if it succeeded, and reports the result. The response is
+    /// for middleware on the way out.
     pub(crate) async fn run<S, R>(
         self,
         handler: S,
@@ -121,7 +122,13 @@ impl Call {
         self.0.has_arrived.store(true, Ordering::Release);
         request.extensions_mut().insert(self.0.event.clone());
         let (status, result) = match handler.oneshot(request).await.map_err(Into::into) {
-            Ok(response) if response.status().is_success() => (response.status(), Ok(())),
+            Ok(response) if response.status().is_success() => {
+                let status = response.status();
+                // It may hold the transaction.
+                drop(response);
+                let result = finish.await;
+                (if result.is_ok() { status } else { StatusCode::INTERNAL_SERVER_ERROR }, result)
+            }
             Ok(response) => {
                 let status = response.status();
                 let detail = excerpt(response.into_body()).await;
@@ -132,13 +139,6 @@ impl Call {
                     Failure::new("the handler returned an error").with_detail(&error.to_string());
                 (StatusCode::INTERNAL_SERVER_ERROR, Err(failure))
             }
-        };
-        let (status, result) = match result {
-            Ok(()) => match finish.await {
-                Ok(()) => (status, Ok(())),
-                failed => (StatusCode::INTERNAL_SERVER_ERROR, failed),
-            },
-            failed => (status, failed),
         };
         self.report(result);
         let mut response = Response::default();

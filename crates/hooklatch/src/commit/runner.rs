@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hooklatch_providers::Key;
-
 use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
