@@ -150,3 +150,24 @@ async fn an_event_that_aborts_the_process_spares_its_neighbours() {
     let stats = storage::drained(&sqlite(&directory)).await.remove(0);
     assert_eq!((aborts, stats.done, stats.dead), (6, 7, 1));
 }
+
+#[tokio::test]
+async fn a_log_that_is_deleted_under_two_processes_loses_no_ack() {
+    for suffixes in [&["-wal"][..], &["-wal", "-shm"], &["-shm"]] {
+        let directory = tempfile::tempdir().unwrap();
+        let store = sqlite(&directory);
+        let receivers =
+            [Receiver::start(&store, 60_000).await, Receiver::start(&store, 60_000).await];
+        for number in 0..20 {
+            if number == 10 {
+                let file = |suffix| directory.path().join(format!("webhooks.db{suffix}"));
+                suffixes.iter().for_each(|suffix| std::fs::remove_file(file(suffix)).unwrap());
+            }
+            assert_eq!(receivers[number % 2].send(number as u64).await.0, 200);
+        }
+        receivers[0].process.stderr.find("-wal or -shm file was deleted").await;
+        drop(receivers);
+        let left = storage::open(&store).await.stats(0).await.unwrap();
+        assert_eq!(left[0].backlog(), 20, "{suffixes:?}");
+    }
+}

@@ -85,3 +85,13 @@ async fn a_read_only_file_gets_a_clear_error() {
     assert!(process.stderr.all().await.concat().contains("webhooks.db: it is read-only"));
     assert_eq!(Receiver::start(&programs::sqlite(&directory), 0).await.send(1).await, accepted());
 }
+
+#[tokio::test]
+#[ignore = "needs mount namespaces"]
+async fn a_file_that_is_mounted_without_its_directory_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = r#"cd "$0"; touch volume webhooks.db; mount --bind volume webhooks.db"#;
+    let mut receiver = Process::spawn(&mut in_namespace(script, &directory));
+    receiver.stderr.find("Mount its directory").await;
+    assert!(!receiver.exit().await.success());
+}

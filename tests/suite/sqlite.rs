@@ -118,21 +118,26 @@ async fn its_size_levels_off_and_unfinished_events_keep_their_keys() {
 }
 
 #[tokio::test]
-async fn the_log_shrinks_once_a_long_reader_lets_go() {
-    let directory = tempfile::tempdir().unwrap();
-    let store = Clock::new().sqlite(&directory).await;
+async fn a_long_reader_is_reported_and_the_log_shrinks_once_it_lets_go() {
+    let (directory, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    // The log is beside the file, and not beside a link to it.
+    drop(Clock::new().sqlite(&directory).await);
+    let [file, link] = [&directory, &elsewhere].map(|place| place.path().join("webhooks.db"));
+    std::os::unix::fs::symlink(file, link).unwrap();
+    let store = Clock::new().sqlite(&elsewhere).await;
+    let warning = async || store.stats(0).await.unwrap().remove(0).warning;
     let log_size = || fs::metadata(directory.path().join("webhooks.db-wal")).unwrap().len() >> 20;
     let reader = Connection::open(directory.path().join("webhooks.db")).unwrap();
     reader.execute_batch("BEGIN; SELECT * FROM meta").unwrap();
     for number in 0..40 {
         assert_eq!(pass_through(&store, number..number + 1, DAY, 1 << 20).await, 1);
     }
-    assert!(log_size() >= 40);
+    assert!(log_size() >= 40 && warning().await.unwrap().contains("keeps a read open"));
     drop(reader);
     for number in 40..43 {
         pass_through(&store, number..number + 1, DAY, 1).await;
     }
-    assert!(log_size() <= 16);
+    assert!(log_size() <= 16 && warning().await.is_none());
 }
 
 #[tokio::test]
@@ -145,7 +150,7 @@ async fn a_locked_moved_or_upgraded_file_refuses_and_recovers() {
 
     let other = Connection::open(&path).unwrap();
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
-    assert!(refusal().await.contains("locked"));
+    assert!(refusal().await.contains("locked, by another process"));
     other.execute_batch("PRAGMA user_version = 3; COMMIT").unwrap();
     assert!(refusal().await.contains("format 3"));
     other.execute_batch("PRAGMA user_version = 2").unwrap();
@@ -160,6 +165,23 @@ async fn a_locked_moved_or_upgraded_file_refuses_and_recovers() {
     fs::rename(path.with_extension("away"), &path).unwrap();
     let admissions = commit(&store, batch([1, 3, 2], DAY, 10, 0)).await.admissions;
     assert_eq!(admissions, [Admission::Duplicate, Admission::Duplicate, Admission::New]);
+}
+
+#[tokio::test]
+async fn a_backup_that_is_moved_over_the_open_file_stays_whole() {
+    let directory = tempfile::tempdir().unwrap();
+    let [path, backup] = ["webhooks.db", "backup.db"].map(|name| directory.path().join(name));
+    let store = Clock::new().sqlite(&directory).await;
+    commit(&store, batch(0..500, DAY, 100, 0)).await;
+    Connection::open(&path).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+    commit(&store, batch(500..900, DAY, 3000, 0)).await;
+
+    fs::rename(backup, &path).unwrap();
+    assert!(store.commit(0, batch([900], DAY, 10, 0)).await.is_err());
+    let admissions = commit(&store, batch([499, 500], DAY, 10, 0)).await.admissions;
+    assert_eq!(admissions, [Admission::Duplicate, Admission::New]);
+    assert_eq!(store.stats(0).await.unwrap()[0].waiting, 501);
+    assert_eq!(number(&directory, "SELECT integrity_check = 'ok' FROM pragma_integrity_check"), 1);
 }
 
 #[tokio::test]

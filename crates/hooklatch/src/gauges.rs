@@ -1,4 +1,4 @@
-//! The gauges that mirror the store.
+//! What a worker learns from the store's counts: gauges, warnings, and losses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,18 +6,35 @@ use std::time::Duration;
 use crate::commit::Writer;
 use crate::meters;
 use crate::store::Stats;
+use crate::throttle::Throttle;
 
-const INTERVAL: Duration = Duration::from_secs(5);
+/// For a worker with nothing to commit, this is also how soon it notices trouble in the store.
+const INTERVAL: Duration = Duration::from_secs(3);
 
 /// Keeps every endpoint's series fresh.
 pub(crate) async fn refresh(writer: Arc<Writer>) {
     let mut last: Option<Vec<Stats>> = None;
+    let throttle = Throttle::default();
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
         // While the store is down the last counts stand, or their alerts would seem resolved.
-        last = writer.stats().await.ok().or(last);
+        if let Ok(stats) = writer.stats().await {
+            let warning = stats.iter().find_map(|stats| stats.warning.as_ref());
+            if let Some(warning) = warning.filter(|_| throttle.allows("warning")) {
+                tracing::warn!("{warning}");
+            }
+            if last.is_some_and(|last| has_gone_back(&last, &stats)) {
+                meters::count_store_losses(1);
+                tracing::error!(
+                    "the store has lost data: its counts have gone back. If it was wiped or \
+                     restored from a backup, acked events may be missing, and others may run again"
+                );
+            }
+            last = Some(stats);
+        }
+        meters::count_store_losses(0);
         if let Some(stats) = &last {
             publish(&writer, stats);
         }
@@ -34,5 +51,27 @@ pub(crate) fn publish(writer: &Writer, all: &[Stats]) {
     for stats in all {
         let oldest_waiting = stats.oldest_waiting.unwrap_or_default();
         meters::publish_backlog(&stats.endpoint, stats.backlog(), stats.dead, oldest_waiting);
+    }
+}
+
+/// A store never forgets an endpoint, or how many of its events are done.
+fn has_gone_back(before: &[Stats], now: &[Stats]) -> bool {
+    let is_kept =
+        |old: &Stats| now.iter().any(|new| new.endpoint == old.endpoint && new.done >= old.done);
+    !before.iter().all(is_kept)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lower_count_or_a_missing_endpoint_is_a_loss() {
+        let stats = |name, done| Stats { done, ..Stats::new(name) };
+        let before = [Stats { waiting: 3, dead: 1, ..stats("a", 5) }];
+        assert!(!has_gone_back(&before, &[stats("b", 0), stats("a", 5)]));
+        assert!(
+            has_gone_back(&before, &[stats("a", 4)]) && has_gone_back(&before, &[stats("b", 9)])
+        );
     }
 }

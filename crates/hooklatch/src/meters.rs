@@ -71,6 +71,11 @@ pub(crate) fn publish_backlog(endpoint: &str, backlog: u64, dead: u64, oldest_wa
     set("hooklatch_oldest_waiting_seconds", oldest_waiting.as_secs_f64());
 }
 
+/// It is about the whole store, and so has no label.
+pub(crate) fn count_store_losses(count: u64) {
+    Series(Key::from_static_name("hooklatch_store_losses_total")).add(count);
+}
+
 #[cfg(feature = "memory")]
 pub(crate) fn count_forgotten_key(endpoint: &Arc<str>) {
     Series::new("hooklatch_keys_forgotten_total", endpoint, []).add(1);

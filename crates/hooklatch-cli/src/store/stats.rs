@@ -19,10 +19,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self, output: Output) -> Result {
         let all = self.location.open().await?.stats().await?;
-        let json = all.iter().map(|Stats { endpoint, waiting, running, dead, done, oldest_waiting, .. }| {
+        let json = all.iter().map(|Stats { endpoint, waiting, running, dead, done, oldest_waiting, warning, .. }| {
             json!({
                 "endpoint": endpoint, "waiting": waiting, "running": running, "dead": dead, "done": done,
-                "oldest_waiting_seconds": oldest_waiting.map(|age| age.as_secs_f64()),
+                "oldest_waiting_seconds": oldest_waiting.map(|age| age.as_secs_f64()), "warning": warning,
             })
         });
         output.print(json.collect(), || {
@@ -43,7 +43,9 @@ impl Args {
             if all.is_empty() {
                 "No event has been stored yet.".into()
             } else {
-                table([header].into_iter().chain(rows))
+                let warning = all.iter().find_map(|stats| stats.warning.as_ref());
+                let warning = warning.map(|warning| format!("\n\nWarning: {warning}"));
+                table([header].into_iter().chain(rows)) + &warning.unwrap_or_default()
             }
         })
     }

@@ -116,6 +116,7 @@ impl Writer {
             total.dead += part.dead;
             total.done += part.done;
             total.oldest_waiting = total.oldest_waiting.max(part.oldest_waiting);
+            total.warning = total.warning.take().or(part.warning);
         }
         Ok(totals.into_values().collect())
     }

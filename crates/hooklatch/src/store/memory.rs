@@ -147,6 +147,7 @@ impl Store for MemoryStore {
                 dead,
                 done: rows.done,
                 oldest_waiting,
+                warning: None,
             }
         });
         Ok(stats.collect())

@@ -127,6 +127,8 @@ pub struct Stats {
     pub done: u64,
     /// How long ago the oldest waiting event was accepted.
     pub oldest_waiting: Option<Duration>,
+    /// Trouble that the store sees coming, such as a server that is nearly full. A worker logs it.
+    pub warning: Option<String>,
 }
 
 impl Stats {

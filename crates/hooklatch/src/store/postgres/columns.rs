@@ -35,5 +35,6 @@ pub(super) fn stats(found: &PgRow) -> sqlx::Result<Stats> {
         oldest_waiting: found
             .try_get::<Option<i64>, _>("oldest_waiting")?
             .map(|age| between(0, age)),
+        warning: None,
     })
 }

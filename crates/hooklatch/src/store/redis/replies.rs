@@ -31,7 +31,7 @@ pub(super) fn read_stats(reply: Value) -> Result<Vec<Stats>, Error> {
         let (endpoint, waiting, running, dead, done, age): (String, u64, u64, u64, u64, i64) =
             from_redis_value(reply)?;
         let oldest_waiting = (waiting > 0).then(|| between(0, age));
-        Ok(Stats { endpoint, waiting, running, dead, done, oldest_waiting })
+        Ok(Stats { endpoint, waiting, running, dead, done, oldest_waiting, warning: None })
     });
     stats.collect()
 }

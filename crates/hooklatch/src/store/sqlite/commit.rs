@@ -8,9 +8,9 @@ use rusqlite::{ErrorCode, TransactionBehavior};
 use super::columns;
 use super::error::Error;
 use super::file::Database;
-use super::format;
 use super::meta::Meta;
 use super::rows::{Limits, Rows};
+use super::{format, log};
 use crate::store::error::FORMAT;
 use crate::store::{Batch, Payload, Receipt, Row, table};
 
@@ -23,7 +23,7 @@ impl Database {
         batch: &Batch,
         clock: &dyn Fn() -> SystemTime,
     ) -> Result<Vec<Receipt>, Error> {
-        self.check_in_place()?;
+        self.log.check_in_place()?;
         let accepts = batch.work.iter().flat_map(|work| &work.accepts);
         let bytes = accepts.map(|event| event.payload.size() as u64 + ROW_OVERHEAD).sum();
         let mut limits =
@@ -33,7 +33,7 @@ impl Database {
             match self.transact(batch, clock, &limits, may_merge) {
                 // Something else has used the reserve too. The log's own space can be used again.
                 Err(error) if error.code() == Some(ErrorCode::DiskFull) && may_merge => {
-                    self.checkpoint("RESTART");
+                    log::checkpoint::<20>(&mut self.connection, "RESTART");
                     (limits.is_full, may_merge) = (true, false);
                 }
                 // The stored events can still be handled.
@@ -51,12 +51,14 @@ impl Database {
                 receipts => break receipts,
             }
         };
-        self.bound_log();
+        // Again, since the wait for the lock can be long.
+        self.log.check_in_place()?;
+        self.log.bound(&mut self.connection);
         receipts
     }
 
     pub(super) fn probe(&mut self, clock: &dyn Fn() -> SystemTime) -> Result<(), Error> {
-        self.check_in_place()?;
+        self.log.check_in_place()?;
         if self.is_end_damaged {
             return Err(Error::DamagedEnd);
         }

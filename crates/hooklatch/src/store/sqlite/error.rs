@@ -14,6 +14,8 @@ pub(super) enum Error {
     Io(#[from] std::io::Error),
     #[error("the file was deleted or replaced while it was open")]
     Moved,
+    #[error("its -wal or -shm file was deleted or replaced while it was open")]
+    LogMoved,
     #[error("the disk is full")]
     DiskFull,
     #[error("the payload of event {0} cannot be read")]
@@ -46,7 +48,11 @@ impl Error {
     }
 
     pub(super) fn at(self, path: &Path) -> StoreError {
-        let message = format!("{}: {self}", path.display());
+        let hint = match self.code() {
+            Some(ErrorCode::DatabaseBusy) => ", by another process that is writing or is frozen",
+            _ => "",
+        };
+        let message = format!("{}: {self}{hint}", path.display());
         let kind = match self.code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Corrupt,
             _ => StoreError::Unavailable,

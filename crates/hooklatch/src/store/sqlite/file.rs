@@ -1,4 +1,4 @@
-//! The file itself: opening it, its space on disk, and its write-ahead log.
+//! The file itself: opening it, and its space on disk.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,21 +10,20 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use super::error::Error;
 use super::format::{self, APPLICATION_ID};
 use super::keys::KeyIndex;
+use super::log::{LOG_BYTES, Log, Opened, wait_for_lock};
+use super::mounts;
 use crate::store::error::{Cause, StoreError};
 
 /// Disk space that accepts leave alone, so that finishing and purging can still be written.
 const RESERVE_BYTES: u64 = 16 << 20;
-/// The size that the log is cut back to, and above which it is forced to start over.
-const LOG_BYTES: u64 = 16 << 20;
 
 pub(super) struct Database {
     pub(super) connection: Connection,
     pub(super) keys: KeyIndex,
     pub(super) upgraded_at: Option<SystemTime>,
     pub(super) is_end_damaged: bool,
+    pub(super) log: Log,
     path: PathBuf,
-    file_id: Option<(u64, u64)>,
-    log_checked_at: Instant,
 }
 
 impl Database {
@@ -69,7 +68,10 @@ impl Database {
         if path.is_dir() {
             return Err(config("it is a directory, and the store needs a file's path"));
         }
-        let file_id = file_id(path)?;
+        let (opened, canonical) = (Opened::at(path), path.canonicalize()?);
+        if let Some(risk) = mounts::risk(&canonical) {
+            return Err(StoreError::Unsafe(format!("{}: {risk}", path.display()).into()).into());
+        }
         let mut connection = Connection::open_with_flags(
             path,
             OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
@@ -118,18 +120,8 @@ impl Database {
             keys: KeyIndex::default(),
             is_end_damaged: false,
             path: path.into(),
-            file_id,
-            log_checked_at: Instant::now(),
+            log: Log::new(opened, &canonical),
         })
-    }
-
-    /// SQLite would go on writing to a deleted file, and what it wrote would be gone at exit.
-    pub(super) fn check_in_place(&self) -> Result<(), Error> {
-        if file_id(&self.path).is_ok_and(|id| id == self.file_id) {
-            Ok(())
-        } else {
-            Err(Error::Moved)
-        }
     }
 
     /// Whether `bytes` of new events fit, in the file's free pages or on the disk.
@@ -145,24 +137,13 @@ impl Database {
         let reusable: i64 = self.connection.query_row(free_pages, [], |row| row.get(0))?;
         Ok(reusable as u64 >= reserve / 4 + 2 * bytes && disk.available_space() >= bytes)
     }
+}
 
-    /// SQLite restarts its log only at a moment when no one uses it, and busy processes leave none.
-    pub(super) fn bound_log(&mut self) {
-        if self.log_checked_at.elapsed() >= Duration::from_millis(250) {
-            self.log_checked_at = Instant::now();
-            let mut log = self.path.clone().into_os_string();
-            log.push("-wal");
-            if fs::metadata(log).is_ok_and(|log| log.len() > LOG_BYTES) {
-                self.checkpoint("TRUNCATE");
-            }
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.log.check_in_place().is_err() {
+            self.log.let_go(&mut self.connection);
         }
-    }
-
-    /// Best effort, with a short wait: a long reader must not hold up acks.
-    pub(super) fn checkpoint(&mut self, mode: &str) {
-        let _ = self.connection.busy_handler(Some(wait_for_lock::<20>));
-        let _ = self.connection.execute_batch(&format!("PRAGMA wal_checkpoint({mode})"));
-        let _ = self.connection.busy_handler(Some(wait_for_lock::<3000>));
     }
 }
 
@@ -171,12 +152,6 @@ fn identify(connection: &Connection) -> rusqlite::Result<(i64, i64)> {
     let query =
         "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id";
     connection.query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?)))
-}
-
-/// SQLite's own handler backs off to 100 ms, at which a busy neighbour always wins the lock.
-fn wait_for_lock<const MILLIS: i32>(tries: i32) -> bool {
-    std::thread::sleep(Duration::from_micros(fastrand::u64(100..700)));
-    tries < 2 * MILLIS
 }
 
 /// Never opens an existing file: closing it would drop this process's SQLite locks on it.
@@ -199,16 +174,4 @@ fn make_private(path: &Path) -> io::Result<()> {
 #[cfg(not(unix))]
 fn make_private(_: &Path) -> io::Result<()> {
     Ok(())
-}
-
-#[cfg(unix)]
-fn file_id(path: &Path) -> io::Result<Option<(u64, u64)>> {
-    use std::os::unix::fs::MetadataExt;
-    fs::metadata(path).map(|file| Some((file.dev(), file.ino())))
-}
-
-/// Elsewhere, an open file cannot be deleted.
-#[cfg(not(unix))]
-fn file_id(_: &Path) -> io::Result<Option<(u64, u64)>> {
-    Ok(None)
 }

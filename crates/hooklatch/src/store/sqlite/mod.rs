@@ -6,7 +6,9 @@ mod error;
 mod file;
 mod format;
 mod keys;
+mod log;
 mod meta;
+mod mounts;
 mod read;
 mod rows;
 

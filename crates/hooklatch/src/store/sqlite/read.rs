@@ -13,6 +13,7 @@ use crate::store::{Position, Row, State, Stats};
 
 impl Database {
     pub(super) fn stats(&mut self, system_time: SystemTime) -> Result<Vec<Stats>> {
+        let warning = self.log.warning();
         let transaction = self.connection.transaction()?;
         let now = Meta::read(&transaction)?.at(system_time).clock.now;
         let mut query = transaction.prepare_cached(
@@ -31,6 +32,7 @@ impl Database {
                 oldest_waiting: found
                     .get::<_, Option<i64>>(5)?
                     .map(|accepted| between(accepted, now)),
+                warning: warning.clone(),
             })
         });
         stats?.collect()
