@@ -59,6 +59,10 @@ impl Server {
         self.process = Self::spawn(&self.directory, self.is_sentinel);
     }
 
+    pub fn directory(&self) -> &std::path::Path {
+        self.directory.path()
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }

@@ -24,6 +24,8 @@ mod postgres_faults;
 mod programs;
 mod redis;
 mod redis_faults;
+mod redis_hosts;
+mod redis_safety;
 mod rig;
 mod routing;
 mod shutdown;

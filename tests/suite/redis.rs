@@ -1,4 +1,4 @@
-//! Connecting to Redis, its settings, and one store under each kind of trouble.
+//! Connecting to Redis, and one store under each kind of trouble.
 
 use hooklatch::store::{Admission, Store};
 use hooklatch::{Inbox, RedisStore, StoreError};
@@ -13,11 +13,11 @@ use crate::batches::{DAY, batch, check_clock_jumps, commit, pass_through};
 use crate::conformance::shift_redis_clock;
 use crate::rig::*;
 
-async fn connect(server: &Server) -> RedisStore {
+pub async fn connect(server: &Server) -> RedisStore {
     RedisStore::connect(&server.url(), "test").await.unwrap()
 }
 
-async fn refusal(url: &str) -> String {
+pub async fn refusal(url: &str) -> String {
     let error = RedisStore::connect(url, "test").await.unwrap_err();
     assert!(!format!("{error} {error:?}").contains("hush"), "{error}");
     error.to_string()
@@ -45,112 +45,6 @@ async fn a_bad_url_gets_an_error_without_its_password() {
     let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
     assert!(source.is_some_and(redis::RedisError::is_connection_refusal));
     assert!(matches!(RedisStore::connect(&closed, " ").await, Err(StoreError::Config(_))));
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn tls_with_a_password_and_an_acl_user() {
-    let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
-    let [cert, key, other] = ["cert.pem", "key.pem", "other.pem"]
-        .map(|name| directory.path().join(name).display().to_string());
-    let [ours, theirs] =
-        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    for (path, pem) in [
-        (&cert, ours.cert.pem()),
-        (&key, ours.signing_key.serialize_pem()),
-        (&other, theirs.cert.pem()),
-    ] {
-        std::fs::write(path, pem).unwrap();
-    }
-    let _server = Server::start(&format!(
-        "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no\nrequirepass \"hush/@#?\"
-         user app on >hush ~hooklatch:* +@all -@admin\nuser narrow on >hush ~hooklatch:* +@all -zadd"
-    ))
-    .await;
-
-    for (number, login) in (0..).zip([":hush/@#?", ":hush%2F%40%23%3F", "app:hush"]) {
-        let store = RedisStore::connect(
-            &format!("rediss://{login}@127.0.0.1:{port}/3?ca={cert}\n"),
-            "test",
-        )
-        .await
-        .unwrap();
-        assert!(!format!("{store:?}").contains("hush"));
-        let rig = Rig::on(store, |layer| layer, succeed);
-        assert_eq!(
-            (&*rig.send(number).await, idle(&rig.inbox).await.done),
-            ("200 accepted", number + 1)
-        );
-        rig.worker.shutdown().await.unwrap();
-    }
-    for (login, ca, cause) in [
-        (":hushed@", &cert, "password"),
-        ("", &cert, "password"),
-        ("narrow:hush@", &cert, "ZADD"),
-        ("app:hush@", &other, "certificate"),
-    ] {
-        let message = refusal(&format!("rediss://{login}127.0.0.1:{port}?ca={ca}")).await;
-        assert!(message.contains(cause), "{message}");
-    }
-
-    // No other test installs a provider, so this one can see both orders.
-    hooklatch_testkit::Target::url(&fanvue(), "http://127.0.0.1/").unwrap();
-    let own = rustls::crypto::aws_lc_rs::default_provider();
-    assert!(own.install_default().is_ok(), "the choice of a provider is left to the application");
-    let url = format!("rediss://app:hush@127.0.0.1:{port}?ca={cert}");
-    RedisStore::connect(&url, "test").await.unwrap();
-    assert!(refusal(&format!("rediss://127.0.0.1:{port}?ca={key}")).await.contains("no PEM"));
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_server_that_can_lose_events_is_refused() {
-    for (settings, fix) in [
-        ("appendonly no", "appendonly yes"),
-        ("maxmemory 100mb\nmaxmemory-policy allkeys-lru", "noeviction"),
-    ] {
-        let server = Server::start(settings).await;
-        let message = refusal(&server.url()).await;
-        assert!(
-            message.contains(fix) && message.contains("connect_allowing_data_loss"),
-            "{message}"
-        );
-        assert_eq!(server.query("DBSIZE"), Ok(0));
-        RedisStore::connect_allowing_data_loss(&server.url(), "test").await.unwrap();
-    }
-    for safe in [
-        "maxmemory-policy allkeys-lru",
-        "maxmemory 100mb\nmaxmemory-policy volatile-lru",
-        "rename-command CONFIG \"\"",
-    ] {
-        connect(&Server::start(safe).await).await;
-    }
-    let primary = Server::start("appendonly no").await;
-    let replica = primary.replica().await;
-    connect(&primary).await;
-    assert!(refusal(&replica.url()).await.contains("replica"));
-    assert!(
-        refusal(
-            &Server::start(&format!("cluster-enabled yes\ncluster-port {}", free_port()))
-                .await
-                .url()
-        )
-        .await
-        .contains("redis+cluster://")
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn hidden_settings_get_a_warning() {
-    let server =
-        Server::start("appendonly no\nrename-command INFO \"\"\nrename-command CONFIG \"\"").await;
-    take_log();
-    assert_eq!(
-        Rig::on(connect(&server).await, |layer| layer, succeed).send(1).await,
-        "200 accepted"
-    );
-    assert!(take_log().contains("hides its settings"));
 }
 
 #[tokio::test]
@@ -191,6 +85,7 @@ async fn an_ack_waits_for_the_replica() {
 
     // This replica joins after the store has connected.
     let mut replica = primary.replica().await;
+    assert_eq!(rig.send(1).await, "200 duplicate");
     replica.process.signal(Signal::STOP);
     for number in [2, 2, 1] {
         assert!(

@@ -45,8 +45,8 @@ pub enum Rejection {
     /// 503: the resolver failed, was too slow, or gave an unusable secret.
     #[error("the tenant's secrets could not be looked up in time")]
     LookupFailed,
-    /// 503: the store is down or slow.
-    #[error("the store is down or slow")]
+    /// 503: the store is down, slow or unsafe.
+    #[error("the store is down, slow or unsafe")]
     StoreUnavailable,
     /// 503: the backlog is at its limit, or the store has no space.
     #[error("the backlog is at its limit, or the store has no space")]

@@ -258,6 +258,7 @@ impl Config {
             Admission::New => Ok(Answer::Accepted),
             Admission::Duplicate => Ok(Answer::Duplicate),
             Admission::Full => Err(Rejection::StoreFull),
+            Admission::Unsafe => Err(Rejection::StoreUnavailable),
         }
     }
 }

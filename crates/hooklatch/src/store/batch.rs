@@ -160,6 +160,8 @@ pub enum Admission {
     Duplicate,
     /// There is no space. Nothing of it was stored, not even the key.
     Full,
+    /// The server is set up in a way that could lose it, so it gets no ack, stored or not.
+    Unsafe,
 }
 
 impl Batch {

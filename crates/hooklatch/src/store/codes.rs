@@ -31,6 +31,7 @@ impl Admission {
         match code {
             LEASED | b'w' => Self::New,
             b'd' => Self::Duplicate,
+            b'u' => Self::Unsafe,
             _ => Self::Full,
         }
     }

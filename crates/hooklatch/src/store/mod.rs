@@ -7,6 +7,7 @@ mod batch;
 mod clock;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod codes;
+mod connecting;
 mod deadline;
 mod error;
 #[cfg(feature = "memory")]
@@ -32,6 +33,7 @@ use hooklatch_providers::Key;
 pub use self::batch::{
     Admission, Batch, Change, Claim, Fence, NewEvent, Receipt, Update, Verdict, Work,
 };
+pub use self::connecting::Connecting;
 pub(crate) use self::deadline::in_time;
 pub use self::error::{Cause, StoreError};
 pub use self::row::{Payload, Position, Row, State, Stats};

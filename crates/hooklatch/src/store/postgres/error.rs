@@ -27,11 +27,10 @@ impl Error {
             None => (String::new(), error.to_string()),
         };
         let kind = match (&*code, &error) {
-            // `check_store` raises these two.
+            // `check_store` raises this.
             ("HL001", _) => {
                 return StoreError::NewerFormat { found: words.parse().unwrap_or(i64::MAX) };
             }
-            ("HL003", _) => StoreError::Unsafe,
             // A wrong login, an unknown database, a missing privilege.
             ("28000" | "28P01" | "3D000" | "42501", _) => StoreError::Config,
             (_, sqlx::Error::Configuration(_) | sqlx::Error::Tls(_)) => StoreError::Config,

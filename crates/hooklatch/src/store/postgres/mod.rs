@@ -13,10 +13,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hooklatch_providers::Key;
 use sqlx::PgPool;
 use sqlx::postgres::PgRow;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use self::connections::{Connections, Statement, statement};
 use self::error::Error;
@@ -24,9 +25,12 @@ pub(crate) use self::handlers::Transaction;
 use self::handlers::Transactions;
 use self::schema::Schema;
 use super::{
-    Batch, NewEvent, Position, Receipt, Row, State, Stats, Store, StoreError, Work, async_trait,
+    Admission, Batch, Connecting, NewEvent, Position, Receipt, Row, State, Stats, Store,
+    StoreError, Work, async_trait,
 };
+use crate::throttle::Throttle;
 
+const NO_FSYNC: &str = "with `fsync = off`, a crash of its machine loses commits. Set `fsync = on`";
 /// Long enough to wait for another replica that is creating the schema.
 const START_TIME: Duration = Duration::from_secs(15);
 
@@ -51,26 +55,33 @@ struct Shared {
     connections: Connections,
     /// Bounds the connections that probes and reads open.
     reads: Semaphore,
+    /// A service creates the schema. The command does not.
+    is_service: bool,
+    /// Set once the schema has been checked. With a spool, that may be long after the start.
+    opened: OnceCell<()>,
+    throttle: Throttle,
 }
 
 impl PostgresStore {
     /// Connects to `postgres://user:password@host/database`, with a pool of 10 for handlers.
     ///
     /// The URL takes sqlx's options, such as `?sslmode=verify-full&sslrootcert=PATH`.
-    pub async fn connect(url: &str, schema: &str) -> Result<Self, StoreError> {
-        Self::start(url::pool(url)?, schema, true).await
+    pub fn connect(url: &str, schema: &str) -> Connecting<Self> {
+        let url = url.to_owned();
+        Self::start(move || url::pool(&url), schema, true)
     }
 
     /// Uses the server of `pool`, from which handlers' transactions also come.
     ///
     /// The store's own connections have the pool's options, and do not run its hooks.
-    pub async fn from_pool(pool: PgPool, schema: &str) -> Result<Self, StoreError> {
-        Self::start(pool, schema, true).await
+    pub fn from_pool(pool: PgPool, schema: &str) -> Connecting<Self> {
+        Self::start(|| Ok(pool), schema, true)
     }
 
     /// Connects to a schema that a service has already created, to inspect or repair it.
     pub async fn connect_existing(url: &str, schema: &str) -> Result<Self, StoreError> {
-        Self::start(url::pool(url)?, schema, false).await
+        let pool = url::pool(url);
+        Self::start(|| pool, schema, false).await
     }
 
     /// The SQL that creates the store, for a service that may not. It also lets `role` use it.
@@ -87,24 +98,47 @@ impl PostgresStore {
         &self.0.transactions
     }
 
-    async fn start(pool: PgPool, schema: &str, is_service: bool) -> Result<Self, StoreError> {
-        let (schema, connections) = (Schema::new(schema)?, Connections::new(pool.clone()));
-        let transactions = Transactions::new(pool, &schema);
-        let store =
-            Self(Arc::new(Shared { transactions, schema, connections, reads: Semaphore::new(2) }));
-        let opening = async {
-            let opened = store.0.schema.open(&store.0.connections, is_service).await;
-            opened.map_err(|error| store.explain(error))?;
-            if is_service { store.probe(0).await } else { Ok(()) }
-        };
+    fn start(
+        pool: impl FnOnce() -> Result<PgPool, StoreError> + Send + 'static,
+        schema: &str,
+        is_service: bool,
+    ) -> Connecting<Self> {
+        let schema = Schema::new(schema);
+        Connecting::new(move || {
+            let (pool, schema) = (pool()?, schema?);
+            let store = Self(Arc::new(Shared {
+                connections: Connections::new(pool.clone()),
+                transactions: Transactions::new(pool, &schema),
+                schema,
+                reads: Semaphore::new(2),
+                is_service,
+                opened: OnceCell::new(),
+                throttle: Throttle::default(),
+            }));
+            Ok((store.clone(), store.check().boxed()))
+        })
+    }
+
+    async fn check(self) -> Result<(), StoreError> {
+        let opening =
+            async { if self.0.is_service { self.probe(0).await } else { self.open().await } };
         tokio::time::timeout(START_TIME, opening).await.unwrap_or_else(|_| {
-            let fault = format!(
-                "Postgres at {}: no answer within {START_TIME:?}",
-                store.0.connections.place()
-            );
+            let place = self.0.connections.place();
+            let fault = format!("Postgres at {place}: no answer within {START_TIME:?}");
             Err(StoreError::Unavailable(fault.into()))
-        })?;
-        Ok(store)
+        })
+    }
+
+    async fn open(&self) -> Result<(), StoreError> {
+        let Shared { schema, connections, is_service, opened, .. } = &*self.0;
+        let opening = opened.get_or_try_init(|| schema.open(connections, *is_service).boxed());
+        opening.await.map(drop).map_err(|error| self.explain(error))
+    }
+
+    async fn apply(&self, batch: &Batch) -> Result<Vec<Receipt>, StoreError> {
+        self.open().await?;
+        let receipts = commit::commit(&self.0.connections, &self.0.schema, batch).await;
+        receipts.map_err(|error| self.explain(error))
     }
 
     async fn read<T>(
@@ -112,6 +146,7 @@ impl PostgresStore {
         query: Statement,
         read: fn(&PgRow) -> sqlx::Result<T>,
     ) -> Result<Vec<T>, StoreError> {
+        self.open().await?;
         let _turn = self.0.reads.acquire().await;
         let rows = self.0.connections.run(query).await;
         rows.and_then(|rows| rows.iter().map(read).collect()).map_err(|error| self.explain(error))
@@ -125,15 +160,20 @@ impl PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn commit(&self, _: usize, batch: Arc<Batch>) -> Result<Vec<Receipt>, StoreError> {
-        let receipts = commit::commit(&self.0.connections, &self.0.schema, &batch).await;
-        receipts.map_err(|error| self.explain(error))
+        let receipts = self.apply(&batch).await?;
+        if is_unsafe(&receipts) && self.0.throttle.allows(NO_FSYNC) {
+            let place = self.0.connections.place();
+            tracing::error!("Postgres at {place} gets no new events, since {NO_FSYNC}");
+        }
+        Ok(receipts)
     }
 
-    async fn probe(&self, partition: usize) -> Result<(), StoreError> {
+    async fn probe(&self, _: usize) -> Result<(), StoreError> {
         // A lookup passes all the checks that an accept does, and writes as a duplicate does.
         let work = vec![Work { accepts: vec![NewEvent::lookup(Key([0; 16]))], ..Work::default() }];
         let _turn = self.0.reads.acquire().await;
-        self.commit(partition, Arc::new(Batch { work, ..Batch::default() })).await.map(drop)
+        let receipts = self.apply(&Batch { work, ..Batch::default() }).await?;
+        if is_unsafe(&receipts) { Err(StoreError::Unsafe(NO_FSYNC.into())) } else { Ok(()) }
     }
 
     async fn stats(&self, _: usize) -> Result<Vec<Stats>, StoreError> {
@@ -169,6 +209,10 @@ impl Store for PostgresStore {
     fn as_any(&self) -> Option<&dyn Any> {
         Some(self)
     }
+}
+
+fn is_unsafe(receipts: &[Receipt]) -> bool {
+    receipts.iter().any(|receipt| receipt.admissions.first() == Some(&Admission::Unsafe))
 }
 
 impl fmt::Debug for PostgresStore {

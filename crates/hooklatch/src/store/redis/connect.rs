@@ -4,20 +4,20 @@
 //! application could not install its own. So the stream is made here.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisError};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
+use redis::{AsyncConnectionConfig, RedisConnectionInfo};
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::error::Error;
+use super::tls;
 use super::url::{Address, Login, Target};
 use crate::store::StoreError;
 
@@ -25,66 +25,50 @@ const CONNECT_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection {
     pub(super) client: MultiplexedConnection,
+    pub(super) peer: SocketAddr,
     /// Left alone, the task would wait for ever for the replies of a server that hangs.
     _driver: AbortOnDropHandle<()>,
 }
 
-pub(super) struct Connector(Option<TlsConnector>);
+pub(super) struct Connector {
+    tls: Option<TlsConnector>,
+    server_name: Option<ServerName<'static>>,
+}
 
 impl Connector {
     pub(super) fn new(target: &Target) -> Result<Self, StoreError> {
-        if !target.tls {
-            return Ok(Self(None));
-        }
-        let roots =
-            roots(target.ca_path.as_deref()).map_err(|fault| StoreError::Config(fault.into()))?;
-        let provider = CryptoProvider::get_default().cloned();
-        let provider = provider.unwrap_or_else(|| Arc::new(aws_lc_rs::default_provider()));
-        let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| StoreError::Config(format!("the rustls provider: {error}").into()))?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Ok(Self(Some(Arc::new(config).into())))
+        let Some(options) = &target.tls else { return Ok(Self { tls: None, server_name: None }) };
+        let config = tls::config(options, &target.hosts);
+        let config = config.map_err(|fault| StoreError::Config(fault.into()))?;
+        let server_name = options.server_name.clone().map(ServerName::try_from).transpose();
+        let server_name = server_name
+            .map_err(|_| StoreError::Config("the URL's server_name is no host's name".into()))?;
+        Ok(Self { tls: Some(Arc::new(config).into()), server_name })
     }
 
     pub(super) async fn connect(
         &self,
         (host, port): &Address,
         login: &Login,
-    ) -> Result<Connection, RedisError> {
+    ) -> Result<Connection, Error> {
         let connecting = async {
             let stream = TcpStream::connect((host.as_str(), *port)).await?;
             stream.set_nodelay(true)?;
-            let Some(tls) = &self.0 else { return log_in(stream, login).await };
-            let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
-            log_in(tls.connect(name, stream).await?, login).await
+            let peer = stream.peer_addr()?;
+            let Some(tls) = &self.tls else { return log_in(stream, peer, login).await };
+            let name = self.server_name.clone().map_or_else(|| host.clone().try_into(), Ok);
+            log_in(tls.connect(name.map_err(io::Error::other)?, stream).await?, peer, login).await
         };
         tokio::time::timeout(CONNECT_TIME, connecting).await.map_err(io::Error::from)?
     }
 }
 
-/// The certificates in the file at `ca_path`, or else the system's.
-fn roots(ca_path: Option<&str>) -> Result<RootCertStore, String> {
-    let certificates = match ca_path {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| format!("the CA file {path}: {error}"))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    match ca_path {
-        _ if !roots.is_empty() => Ok(roots),
-        Some(path) => Err(format!("the CA file {path} holds no PEM certificate")),
-        None => Err("this system has no CA certificates: install them, or add ?ca=PATH".into()),
-    }
-}
-
 async fn log_in(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: SocketAddr,
     login: &Login,
-) -> Result<Connection, RedisError> {
+) -> Result<Connection, Error> {
+    greet(&mut stream).await?;
     let mut settings = RedisConnectionInfo::default().set_db(login.db).set_skip_set_lib_name();
     if let Some(username) = &login.username {
         settings = settings.set_username(username).set_password("");
@@ -96,5 +80,23 @@ async fn log_in(
     let config = AsyncConnectionConfig::new().set_response_timeout(None);
     let (client, driver) =
         MultiplexedConnection::new_with_config(&settings, stream, config).await?;
-    Ok(Connection { client, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+    Ok(Connection { client, peer, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+}
+
+/// One exchange before the `redis` crate takes over. It would report a refused client certificate,
+/// or a server of another kind, as a broken connection, and so as an outage.
+async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<(), Error> {
+    // If the server has hung up, the read says why.
+    let _ = stream.write_all(b"*1\r\n$4\r\nPING\r\n").await;
+    let _ = stream.flush().await;
+    let mut line = Vec::new();
+    while !line.ends_with(b"\n") && line.len() < 4096 {
+        if stream.read_buf(&mut line).await? == 0 {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        if !matches!(line[0], b'+' | b'-') {
+            return Err(Error::Unfit("the server does not answer as Redis does"));
+        }
+    }
+    Ok(())
 }

@@ -1,24 +1,27 @@
 //! One partition's connection to its primary, and what makes a write on it safe to ack.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, Pipeline, RedisError, Value};
-use tokio::task::JoinHandle;
 
 use super::connect::Connection;
 use super::error::Error;
+use super::info::{Info, unless_hidden};
 use super::key_names::KeyNames;
+use super::lookout::{Lookout, Sighting};
 use super::requests::{self, Memory};
-use super::safety::Info;
-use super::topology::Topology;
+use super::safety::{self, Host, Risk};
+use super::topology::{Server, Topology};
 use super::url::Address;
 use crate::store::Batch;
 
-/// How long one `WAIT` blocks before the replicas are counted again.
-const WAIT_MILLIS: u64 = 250;
+/// The section on memory is long, so a busy link does not ask for it with every write.
+const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
+/// A replica reports each second. One that stays silent for longer is still loading the data.
+const JOIN_TIME: Duration = Duration::from_millis(1200);
 
 /// One call of the store.
 #[derive(Clone, Copy)]
@@ -35,91 +38,113 @@ impl Job<'_> {
     pub(super) fn may_repeat_after(self, error: &Error) -> bool {
         let was_dropped = matches!(error, Error::Redis(error) if error.is_connection_dropped());
         matches!(error.code(), Some("MOVED" | "NOSCRIPT" | "READONLY"))
+            || matches!(error, Error::Replaced)
             || was_dropped && !matches!(self, Self::Commit(_))
     }
 }
 
 pub(super) struct Link {
     connection: Connection,
-    address: Address,
-    /// How many replicas must have a write. All live ones must, because any may be promoted.
-    replicas: usize,
+    topology: Arc<Topology>,
+    server: Server,
+    lookout: Lookout,
+    /// `None` if the user allows data loss.
+    host: Option<Host>,
     can_wait: bool,
-    can_see_info: bool,
-    /// When the sentinels were last asked in the background, and for their answer.
-    sentinel_check: Option<(Instant, JoinHandle<Option<Address>>)>,
+    /// The latest section on memory, and its time. `None` if `INFO` is hidden.
+    memory: Option<(Info, Instant)>,
+    /// With I/O threads, Redis can reply before it writes to its file.
+    replies_early: bool,
+    /// Those that must have a write. All live ones must, because any may be promoted.
+    replicas: Vec<Address>,
+    /// How many must have it. Only this is known where `INFO` is hidden.
+    confirmers: usize,
+    /// How many others have confirmed nothing yet, and when the last of those appeared.
+    silent: (usize, Instant),
+    pub(super) risk: Option<Risk>,
+    /// When the partition's keys were created, as of the last call.
+    pub(super) created: Option<i64>,
+}
+
+/// What a partition held when the link was opened.
+pub(super) struct History {
+    pub(super) format: Option<i64>,
+    pub(super) upgraded_at: Option<i64>,
 }
 
 impl Link {
-    /// Connects to the primary. The `Info` is `None` if the server refuses to give it.
+    /// Connects to the primary. With `is_guarded`, it keeps [`risk`](Self::risk) up to date.
     pub(super) async fn open(
-        topology: &Topology,
-        keys: &KeyNames,
-    ) -> Result<(Self, Option<Info>), Error> {
-        let address = topology.locate(keys.slot).await?;
-        let mut connection = topology.connect(&address).await?;
-        let info =
-            unless_hidden(redis::cmd("INFO").query_async(&mut connection.client).await)?.map(Info);
-        info.iter().try_for_each(|info| info.check_kind(topology.is_cluster()))?;
-
-        // Without `INFO`, the only way to learn of a replica is to wait for one.
-        let wanted = usize::from(info.is_none());
-        let acks = unless_hidden(wait(wanted).query_async::<usize>(&mut connection.client).await)?;
-        let replicas = acks.map_or(0, |acks| info.as_ref().map_or(acks, Info::live_replicas));
-        let mut link = Self {
-            connection,
-            address,
-            replicas,
-            can_wait: acks.is_some(),
-            can_see_info: info.is_some(),
-            sentinel_check: None,
-        };
-        link.check_still_primary(topology, keys).await?;
-        link.send(&requests::load()).await?;
-        Ok((link, info))
-    }
-
-    pub(super) fn can_wait(&self) -> bool {
-        self.can_wait
-    }
-
-    /// The partition's format, if it has been used, and when it was upgraded, if it was.
-    pub(super) async fn history(
-        &mut self,
-        keys: &KeyNames,
-    ) -> Result<(Option<i64>, Option<i64>), Error> {
-        let mut read = redis::cmd("HMGET");
-        read.arg(keys.meta()).arg("format").arg("upgraded_at");
-        Ok(read.query_async(&mut self.connection.client).await?)
-    }
-
-    pub(super) async fn run(
-        &mut self,
         topology: &Arc<Topology>,
         keys: &KeyNames,
-        job: Job<'_>,
-    ) -> Result<Value, Error> {
+        is_guarded: bool,
+    ) -> Result<(Self, History), Error> {
+        let (sighting, mut connection, info) = Sighting::take(topology, keys.slot, None).await?;
+        info.iter().try_for_each(|info| info.check_kind(topology.is_cluster()))?;
+        let acks = requests::wait(0).query_async::<usize>(&mut connection.client).await;
+        let can_wait = unless_hidden(acks)?.is_some();
+        let replies_early = match &info {
+            Some(info) => info.has_io_threads(&mut connection).await,
+            None => false,
+        };
+        let mut link = Self {
+            connection,
+            topology: topology.clone(),
+            server: sighting.server,
+            lookout: Lookout::default(),
+            host: is_guarded.then_some(Host { fails_over: topology.is_managed(), can_wait }),
+            can_wait,
+            memory: info.clone().map(|info| (info, Instant::now())),
+            replies_early,
+            replicas: Vec::new(),
+            confirmers: sighting.replicas,
+            silent: (0, Instant::now()),
+            risk: None,
+            created: None,
+        };
+        if let Some(info) = &info {
+            link.learn(keys, info).await?;
+        }
+        topology.check_primary(keys.slot, &link.server).await?;
+        link.send(&requests::load()).await.map_err(Error::of_loading)?;
+
+        let mut read = redis::cmd("HMGET");
+        read.arg(keys.meta()).arg(&["format", "upgraded_at", "created"]);
+        let (format, upgraded_at, created) = read.query_async(&mut link.connection.client).await?;
+        Ok((Self { created, ..link }, History { format, upgraded_at }))
+    }
+
+    /// `None` if `INFO` is hidden.
+    pub(super) fn memory(&self) -> Option<&Info> {
+        self.memory.as_ref().map(|(info, _)| info)
+    }
+
+    pub(super) async fn run(&mut self, keys: &KeyNames, job: Job<'_>) -> Result<Value, Error> {
+        self.look_out(keys)?;
         let commit = |batch, memory| requests::commit(keys, batch, memory);
         let no_work = Batch::default();
         match job {
             // A full server must still let a worker start, or it could never be drained.
-            Job::Create => self.write(topology, keys, commit(&no_work, Memory::Full)).await,
-            Job::Probe => self.write(topology, keys, commit(&no_work, Memory::Free)).await,
+            Job::Create => self.write(keys, commit(&no_work, Memory::Full)).await,
+            Job::Probe => self.write(keys, commit(&no_work, Memory::Free)).await,
             Job::Commit(batch) => {
-                if batch.work.iter().any(|work| !work.accepts.is_empty()) {
-                    match self.write(topology, keys, commit(batch, Memory::Free)).await {
+                if self.risk.is_none() && batch.work.iter().any(|work| !work.accepts.is_empty()) {
+                    match self.write(keys, commit(batch, Memory::Free)).await {
                         Err(error) if error.code() == Some("OOM") => {}
                         reply => return reply,
                     }
                 }
-                self.write(topology, keys, commit(batch, Memory::Full)).await
+                self.write(keys, commit(batch, Memory::Full)).await
             }
             Job::Stats => {
-                let fields: Vec<String> = redis::cmd("HKEYS")
-                    .arg(keys.meta())
-                    .query_async(&mut self.connection.client)
-                    .await?;
-                Ok(requests::stats(keys, &fields).query_async(&mut self.connection.client).await?)
+                let mut pipeline = redis::pipe();
+                pipeline.cmd("HGETALL").arg(keys.meta());
+                let (mut replies, _) = self.send_with_info(keys, pipeline, 0).await?;
+                let meta: HashMap<String, String> =
+                    redis::from_redis_value(replies.swap_remove(0))?;
+                self.created = meta.get("created").and_then(|time| time.parse().ok());
+                let stats = requests::stats(keys, meta.keys());
+                Ok(stats.query_async(&mut self.connection.client).await?)
             }
             Job::Read(read) => Ok(read.query_async(&mut self.connection.client).await?),
         }
@@ -127,85 +152,126 @@ impl Link {
 
     /// Runs a script, and returns once a crash or a failover cannot undo it. As a rule that takes
     /// one round trip.
-    async fn write(
-        &mut self,
-        topology: &Arc<Topology>,
-        keys: &KeyNames,
-        script: Cmd,
-    ) -> Result<Value, Error> {
-        if self.replicas == 0 && topology.has_sentinels() {
-            self.check_with_sentinels(topology, keys)?;
-        }
+    async fn write(&mut self, keys: &KeyNames, script: Cmd) -> Result<Value, Error> {
         let mut pipeline = redis::pipe();
         pipeline.add_command(script);
-        let mut result = None;
+        let (mut result, mut first_size, mut newcomers) = (None, None, 0);
         loop {
-            let waits = self.replicas > 0;
-            if self.can_see_info {
-                pipeline.cmd("INFO").arg("replication").arg("persistence");
-            }
-            if waits {
-                pipeline.add_command(wait(self.replicas));
-            }
-            let mut replies = self.send(&pipeline).await?;
-            pipeline.clear();
-            let mut last = || replies.pop().ok_or(Error::Reply);
-            let acks: usize = if waits { redis::from_redis_value(last()?)? } else { 0 };
-            let info = if self.can_see_info {
-                Some(Info(redis::from_redis_value(last()?)?))
-            } else {
-                None
+            let wanted = self.confirmers + newcomers;
+            let (mut replies, state) = self.send_with_info(keys, pipeline, wanted).await?;
+            pipeline = redis::pipe();
+            let acks: usize = match wanted {
+                0 => 0,
+                _ => redis::from_redis_value(replies.pop().ok_or(Error::Reply)?)?,
             };
+            let is_first = result.is_none();
             result = result.or(replies.pop());
+            let Some(state) = state else {
+                if acks < wanted {
+                    return Err(Error::Down("the replica did not confirm the write".into()));
+                }
+                break;
+            };
 
-            let live =
-                info.as_ref().filter(|_| self.can_wait).map_or(self.replicas, Info::live_replicas);
-            if live < self.replicas {
-                // The replica has either died, or been promoted in this server's place.
-                self.check_still_primary(topology, keys).await?;
-            }
-            self.replicas = live;
-            if info.is_some_and(|info| info.is_holding_writes_back()) {
+            newcomers = self.newcomers(&state);
+            // Redis writes its whole buffer at once, so a file that has grown has our part of it.
+            let size = state.number("aof_current_size");
+            let is_unwritten =
+                self.may_hold_back(&state) && *first_size.get_or_insert(size) == size;
+            if !is_unwritten && newcomers == 0 && acks >= self.confirmers {
+                break;
+            } else if is_unwritten && !is_first {
                 tokio::time::sleep(Duration::from_millis(1)).await;
-            } else if acks >= live {
-                return result.ok_or(Error::Reply);
-            } else if !self.can_see_info {
-                return Err(Error::Down("the replica did not confirm the write".into()));
             }
         }
+        let result = result.ok_or(Error::Reply)?;
+        let created = result.as_sequence().and_then(<[Value]>::last).ok_or(Error::Reply)?;
+        self.created = redis::from_redis_value_ref(created)?;
+        Ok(result)
     }
 
-    /// A primary that has been replaced goes on taking writes for a while, and then drops them.
-    async fn check_still_primary(&self, topology: &Topology, keys: &KeyNames) -> Result<(), Error> {
-        let is_primary = topology.locate(keys.slot).await? == self.address;
-        if is_primary { Ok(()) } else { Err(Error::Down("the primary has changed".into())) }
+    /// How many replicas have confirmed nothing yet, but are so new that they may be about to.
+    fn newcomers(&mut self, state: &Info) -> usize {
+        let count =
+            state.replicas().filter(|replica| self.can_wait && !replica.has_confirmed).count();
+        let (known, since) = self.silent;
+        self.silent = (count, if count > known { Instant::now() } else { since });
+        if count > 0 && self.silent.1.elapsed() < JOIN_TIME { count } else { 0 }
     }
 
-    /// With no replica, nothing on this connection would show a failover. So the sentinels are asked
-    /// each second, in the background, because one that hangs must not hold up acks.
-    fn check_with_sentinels(
+    /// Whether Redis may reply while writes are only in its memory, where they die with the process.
+    /// Under `appendfsync everysec` it does so while an fsync runs, and with I/O threads at any time.
+    fn may_hold_back(&self, state: &Info) -> bool {
+        state.number("aof_buffer_length") > 0
+            && (self.replies_early || state.number("aof_pending_bio_fsync") > 0)
+    }
+
+    /// Sends `pipeline`, then `INFO`, and then a `WAIT` if `replicas` is not 0. Returns the other
+    /// replies, and the sections on replication and persistence.
+    async fn send_with_info(
         &mut self,
-        topology: &Arc<Topology>,
         keys: &KeyNames,
-    ) -> Result<(), Error> {
-        let is_over = |(asked, answer): &mut (Instant, JoinHandle<_>)| {
-            answer.is_finished() && asked.elapsed().as_secs() >= 1
+        mut pipeline: Pipeline,
+        replicas: usize,
+    ) -> Result<(Vec<Value>, Option<Info>), Error> {
+        let sections: &[&str] = match &self.memory {
+            Some((_, at)) if at.elapsed() < MEMORY_INTERVAL => &["replication", "persistence"],
+            Some(_) => &["replication", "persistence", "memory"],
+            None => &[],
         };
-        let primary = self
-            .sentinel_check
-            .take_if(is_over)
-            .and_then(|(_, answer)| answer.now_or_never()?.ok()?);
-        if primary.is_some_and(|primary| primary != self.address) {
-            return Err(Error::Down("the primary has changed".into()));
+        let start = pipeline.len();
+        // Some hosts take only one section at a time.
+        sections.iter().for_each(|section| _ = pipeline.cmd("INFO").arg(section));
+        if replicas > 0 {
+            pipeline.add_command(requests::wait(replicas));
         }
-        self.sentinel_check.get_or_insert_with(|| {
-            let (topology, slot) = (topology.clone(), keys.slot);
-            (Instant::now(), tokio::spawn(async move { topology.locate(slot).await.ok() }))
-        });
+        let mut replies = self.send(&pipeline).await?;
+        let texts = replies.drain(start..start + sections.len()).map(redis::from_redis_value);
+        let mut texts = texts.collect::<Result<Vec<String>, _>>()?.into_iter();
+        let Some(state) = texts.next().zip(texts.next()).map(|(one, two)| Info(one + &two)) else {
+            return Ok((replies, None));
+        };
+        if let Some(memory) = texts.next() {
+            self.memory = Some((Info(memory), Instant::now()));
+        }
+        self.learn(keys, &state).await?;
+        Ok((replies, Some(state)))
+    }
+
+    /// Takes in the server's settings and replicas.
+    async fn learn(&mut self, keys: &KeyNames, state: &Info) -> Result<(), Error> {
+        if let Some((host, memory)) = self.host.zip(self.memory()) {
+            self.risk = safety::risk(state, memory, host, self.risk.as_ref());
+        }
+        let live = state.replicas().filter(|replica| self.can_wait && replica.has_confirmed);
+        let live: Vec<Address> = live.map(|replica| replica.address).collect();
+        let mut lost = std::mem::replace(&mut self.replicas, live);
+        self.confirmers = self.replicas.len();
+        lost.retain(|replica| !self.replicas.contains(replica));
+        if lost.is_empty() {
+            return Ok(());
+        }
+        // They have either died, or one has been promoted in this server's place.
+        self.topology.note_promotion(&self.server, state, &lost).await;
+        self.topology.check_primary(keys.slot, &self.server).await
+    }
+
+    /// Sentinels and cluster nodes promote a replica, whose leaving shows on this connection. So
+    /// a link that has one needs no lookout, unless the URL names just one host.
+    fn look_out(&mut self, keys: &KeyNames) -> Result<(), Error> {
+        let is_needed = match self.confirmers {
+            0 => !self.topology.is_cluster() || self.memory.is_none(),
+            _ => self.topology.is_single(),
+        };
+        match is_needed.then(|| self.lookout.poll(&self.topology, keys.slot)).flatten() {
+            Some(sighting) if sighting.server != self.server => return Err(Error::Replaced),
+            Some(sighting) => self.confirmers = self.confirmers.max(sighting.replicas),
+            None => {}
+        }
         Ok(())
     }
 
-    /// The replies, or the first error among them.
+    /// One reply for each command, or the first error among them.
     async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, Error> {
         let replies =
             self.connection.client.req_packed_commands(pipeline, 0, pipeline.len()).await?;
@@ -214,22 +280,5 @@ impl Link {
             reply => Ok(reply),
         };
         replies.into_iter().map(checked).collect()
-    }
-}
-
-fn wait(replicas: usize) -> Cmd {
-    let mut wait = redis::cmd("WAIT");
-    wait.arg(replicas).arg(WAIT_MILLIS);
-    wait
-}
-
-/// `None` if the server has the command disabled, or denies it to this user.
-fn unless_hidden<T>(reply: Result<T, RedisError>) -> Result<Option<T>, Error> {
-    match reply {
-        Err(error) if error.detail().is_some_and(|detail| detail.contains("replica")) => {
-            Err(Error::Down("the server is a replica, and hooklatch needs the primary".into()))
-        }
-        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(None),
-        reply => Ok(Some(reply?)),
     }
 }

@@ -9,7 +9,7 @@ use crate::store::clock::between;
 use crate::store::{Admission, Batch, Payload, Receipt, Row, State, Stats, Verdict, Work};
 
 pub(super) fn read_receipts(batch: &Batch, reply: Value) -> Result<Vec<Receipt>, Error> {
-    let (now, replies): (i64, Vec<Value>) = from_redis_value(reply)?;
+    let (now, replies, _created): (i64, Vec<Value>, Value) = from_redis_value(reply)?;
     batch.work.iter().zip(replies).map(|(work, reply)| receipt(batch, work, reply, now)).collect()
 }
 
@@ -26,14 +26,16 @@ fn receipt(batch: &Batch, work: &Work, reply: Value, now: i64) -> Result<Receipt
     })
 }
 
-pub(super) fn read_stats(reply: Value) -> Result<Vec<Stats>, Error> {
-    let stats = from_redis_value::<Vec<Value>>(reply)?.into_iter().map(|reply| {
+/// The counts, and how many keys are remembered in all.
+pub(super) fn read_stats(reply: Value) -> Result<(Vec<Stats>, u64), Error> {
+    let (all, keys): (Vec<Value>, u64) = from_redis_value(reply)?;
+    let stats = all.into_iter().map(|reply| {
         let (endpoint, waiting, running, dead, done, age): (String, u64, u64, u64, u64, i64) =
             from_redis_value(reply)?;
         let oldest_waiting = (waiting > 0).then(|| between(0, age));
         Ok(Stats { endpoint, waiting, running, dead, done, oldest_waiting, warning: None })
     });
-    stats.collect()
+    Ok((stats.collect::<Result<_, Error>>()?, keys))
 }
 
 /// Rows come flat: key, due, status, whether that was damaged, payload, and a body that is kept apart.

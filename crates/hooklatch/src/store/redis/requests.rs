@@ -1,4 +1,4 @@
-//! Calls of the Lua scripts. A sender's bytes are only ever arguments.
+//! Commands, most of which call the Lua scripts. A sender's bytes are only ever arguments.
 
 use std::sync::LazyLock;
 
@@ -54,6 +54,13 @@ pub(super) fn load() -> Pipeline {
         pipeline.cmd("SCRIPT").arg("LOAD").arg(code);
     }
     pipeline
+}
+
+/// It gives up after a moment, so that the replicas can be counted again.
+pub(super) fn wait(replicas: usize) -> Cmd {
+    let mut wait = redis::cmd("WAIT");
+    wait.arg(replicas).arg(250);
+    wait
 }
 
 /// A batch with no work is a probe.
@@ -126,9 +133,9 @@ fn accepts_size(accepts: &[NewEvent]) -> usize {
 }
 
 /// `meta_fields` are the fields of the meta hash, which has `done:NAME` for each endpoint.
-pub(super) fn stats(keys: &KeyNames, meta_fields: &[String]) -> Cmd {
+pub(super) fn stats<'a>(keys: &KeyNames, meta_fields: impl Iterator<Item = &'a String>) -> Cmd {
     let endpoints: Vec<&str> =
-        meta_fields.iter().filter_map(|field| field.strip_prefix("done:")).collect();
+        meta_fields.filter_map(|field| field.strip_prefix("done:")).collect();
     let mut call = start(Cmd::new(), ["EVAL", READ], keys, endpoints.iter().copied());
     call.arg("stats").arg(endpoints);
     call

@@ -1,82 +1,114 @@
-//! What `INFO` says about a server. Managed services hide `CONFIG`, but most answer this.
+//! The settings by which a server can lose acked events, and the warning before it is full.
 
-use crate::store::StoreError;
+use super::info::Info;
 
-pub(super) struct Info(pub(super) String);
+/// What a remembered key takes, as measured.
+const KEY_BYTES: u64 = 120;
 
-impl Info {
-    fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-    }
-
-    fn is_nonzero(&self, name: &str) -> bool {
-        self.field(name).is_some_and(|value| value != "0")
-    }
-
-    /// Replicas that are connected and have finished their first sync.
-    pub(super) fn live_replicas(&self) -> usize {
-        self.0
-            .lines()
-            .filter(|line| line.starts_with("slave") && line.contains("state=online"))
-            .count()
-    }
-
-    /// While an fsync runs, `appendfsync everysec` replies without first writing to the file, and
-    /// what it holds back dies with the process.
-    pub(super) fn is_holding_writes_back(&self) -> bool {
-        self.is_nonzero("aof_pending_bio_fsync") && self.is_nonzero("aof_buffer_length")
-    }
-
-    /// Whether this is a server that the URL can work with at all.
-    pub(super) fn check_kind(&self, expects_cluster: bool) -> Result<(), StoreError> {
-        let major: Option<u32> =
-            self.field("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
-        let fault = match self.field("redis_mode").or(self.field("server_mode")) {
-            Some("sentinel") => "the server is a sentinel: use redis+sentinel://HOST:PORT/NAME",
-            Some("cluster") if !expects_cluster => {
-                "the server is a cluster node: use redis+cluster://"
-            }
-            _ if major.is_some_and(|major| major < 7) => "the server is older than Redis 7",
-            _ => return Ok(()),
-        };
-        Err(StoreError::Config(fault.into()))
-    }
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Risk {
+    #[error(
+        "`maxmemory-policy {0}` evicts events when memory is full. Set `maxmemory-policy noeviction`"
+    )]
+    Evicts(String),
+    #[error(
+        "with `appendonly no`, a restart forgets events, and empties the replicas too. Set \
+         `appendonly yes`, or add `?failover=managed` to the URL if the host always promotes a replica"
+    )]
+    NoFile,
+    #[error(
+        "with `appendonly no` and no live replica, a restart forgets events. Add a replica, or set \
+         `appendonly yes`"
+    )]
+    NoCopy,
+    #[error("it is still writing its first file after `appendonly yes`")]
+    FileNotReady,
+    #[error("it has a replica and does not allow `WAIT`, so a failover can lose the last acks")]
+    NoWait,
 }
 
-/// The setting by which this server can lose acked events, and the fix.
-pub(super) fn risk(info: &Info) -> Option<String> {
-    match info.field("maxmemory_policy") {
-        Some(policy) if policy.starts_with("allkeys-") && info.is_nonzero("maxmemory") => {
-            Some(format!(
-                "`maxmemory-policy {policy}` evicts events when memory is full. Set `maxmemory-policy noeviction`"
-            ))
+/// What `INFO` does not say.
+#[derive(Clone, Copy)]
+pub(super) struct Host {
+    /// The user says that a primary which fails is never restarted in place.
+    pub(super) fails_over: bool,
+    pub(super) can_wait: bool,
+}
+
+/// `state` has the sections on replication and persistence. `earlier` is the last answer.
+pub(super) fn risk(
+    state: &Info,
+    memory: &Info,
+    host: Host,
+    earlier: Option<&Risk>,
+) -> Option<Risk> {
+    let policy = memory.field("maxmemory_policy").filter(|policy| policy.starts_with("allkeys-"));
+    if let Some(policy) = policy.filter(|_| memory.number("maxmemory") > 0) {
+        return Some(Risk::Evicts(policy.into()));
+    }
+    let is_rewriting =
+        || state.number("aof_rewrite_in_progress") + state.number("aof_rewrite_scheduled") > 0;
+    match (state.field("aof_enabled"), earlier) {
+        (Some("0"), _) if !host.fails_over => Some(Risk::NoFile),
+        (Some("0"), _) if state.replicas().next().is_none() => Some(Risk::NoCopy),
+        (Some("1"), Some(Risk::NoFile | Risk::NoCopy | Risk::FileNotReady)) if is_rewriting() => {
+            Some(Risk::FileNotReady)
         }
-        _ if info.field("aof_enabled") == Some("0") && info.live_replicas() == 0 => Some(
-            "with `appendonly no` and no replica, a restart forgets events. Set `appendonly yes`"
-                .into(),
-        ),
-        _ => None,
+        _ => (!host.can_wait && state.replicas().next().is_some()).then_some(Risk::NoWait),
     }
 }
 
-/// Refuses a server that is known to be unsafe, and returns a warning if that cannot be known.
-pub(super) fn review(
-    info: Option<&Info>,
-    can_wait: bool,
-) -> Result<Option<&'static str>, StoreError> {
-    let unconfirmed =
-        "`WAIT` is not allowed, so a write cannot be confirmed on the replica. Allow `WAIT`";
-    let unconfirmed = || {
-        (!can_wait && info.is_some_and(|info| info.live_replicas() > 0)).then(|| unconfirmed.into())
+/// From four fifths of `maxmemory` on, how full the server is, and how much of that is `keys`.
+pub(super) fn memory_warning(memory: &Info, keys: u64) -> Option<String> {
+    let (used, most) = (memory.number("used_memory"), memory.number("maxmemory"));
+    let percent = (used * 100).checked_div(most).filter(|percent| *percent >= 80)?.min(100);
+    let share = (keys * KEY_BYTES * 100 / used).min(100);
+    let fix = match share {
+        50.. => {
+            "They stay until their retention has passed: raise `maxmemory`, or lower the retention"
+        }
+        _ => "Raise `maxmemory`, or clear the backlog, the dead letters or other data",
     };
-    if let Some(risk) = info.and_then(risk).or_else(unconfirmed) {
-        return Err(StoreError::Unsafe(
-            format!("{risk}, or call `RedisStore::connect_allowing_data_loss`").into(),
-        ));
+    Some(format!(
+        "Redis has used {percent}% of `maxmemory`, and refuses events when it is full. About \
+         {share}% of that is this store's {keys} remembered keys. {fix}"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const REPLICA: &str = "slave0:state=online";
+    const OWN: Host = Host { fails_over: false, can_wait: true };
+
+    fn info(fields: &[&str]) -> Info {
+        Info(fields.join("\r\n"))
     }
-    let is_visible = info.is_some_and(|info| {
-        info.field("maxmemory_policy").and(info.field("aof_enabled")).is_some()
-    });
-    let hidden = "Redis hides its settings. Check that it has `maxmemory-policy noeviction`, and `appendonly yes` or a replica";
-    Ok((!is_visible).then_some(hidden))
+
+    #[test]
+    fn a_replica_stands_in_for_the_file_only_where_the_host_fails_over() {
+        let risk = |fields, host| risk(&info(fields), &Info::default(), host, None);
+        let managed = Host { fails_over: true, ..OWN };
+        assert_eq!(risk(&["aof_enabled:0", REPLICA], OWN), Some(Risk::NoFile));
+        assert_eq!(risk(&["aof_enabled:0", REPLICA], managed), None);
+        assert_eq!(risk(&["aof_enabled:0"], managed), Some(Risk::NoCopy));
+        assert_eq!(risk(&[REPLICA], Host { can_wait: false, ..managed }), Some(Risk::NoWait));
+    }
+
+    #[test]
+    fn only_the_first_rewrite_of_the_file_is_a_risk() {
+        let state = info(&["aof_enabled:1", "aof_rewrite_in_progress:1"]);
+        let after = |earlier| risk(&state, &Info::default(), OWN, earlier);
+        assert_eq!([after(None), after(Some(&Risk::NoFile))], [None, Some(Risk::FileNotReady)]);
+    }
+
+    #[test]
+    fn the_warning_says_whether_keys_are_the_cause() {
+        let warning = |used, keys| memory_warning(&info(&[used, "maxmemory:12000"]), keys);
+        assert_eq!(warning("used_memory:9599", 80), None);
+        assert!(warning("used_memory:9600", 70).unwrap().contains("lower the retention"));
+        assert!(warning("used_memory:9600", 7).unwrap().contains("clear the backlog"));
+        assert_eq!(memory_warning(&info(&["used_memory:1", "maxmemory:0"]), 1), None);
+    }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -11,17 +12,33 @@ use tokio::time::timeout;
 
 use super::connect::{Connection, Connector};
 use super::error::Error;
+use super::info::Info;
 use super::url::{Address, Mode, Target};
 use crate::store::StoreError;
 
 /// How long one sentinel or cluster node may take to say who the primary is.
 const VOTE_TIME: Duration = Duration::from_millis(750);
+/// How long a host's name gets to move from a primary to its promoted replica. After that, the
+/// replica is taken to have left for some other use.
+const MOVE_TIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Topology {
     target: Target,
     connector: Connector,
     /// The sentinels or cluster nodes that the last answers named, beside those in the URL.
     discovered: Mutex<BTreeSet<Address>>,
+    /// How many primaries the last answers named.
+    primaries: AtomicUsize,
+    /// A server whose replica was promoted, and when.
+    deposed: Mutex<Option<(Server, Instant)>>,
+}
+
+/// One address can lead to different servers over time.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Server {
+    pub(super) address: Address,
+    /// Its `run_id`, or else the IP address that was reached.
+    pub(super) id: String,
 }
 
 /// What one sentinel or cluster node believes.
@@ -31,24 +48,67 @@ struct Vote {
     epoch: u64,
     is_failing_over: bool,
     peers: Vec<Address>,
+    primaries: usize,
 }
 
 impl Topology {
     pub(super) fn new(target: Target) -> Result<Self, StoreError> {
-        Ok(Self { connector: Connector::new(&target)?, target, discovered: Mutex::default() })
+        let (discovered, deposed) = Default::default();
+        let connector = Connector::new(&target)?;
+        Ok(Self { connector, target, discovered, primaries: 1.into(), deposed })
     }
 
     pub(super) fn is_cluster(&self) -> bool {
         self.target.mode == Mode::Cluster
     }
 
-    pub(super) fn has_sentinels(&self) -> bool {
-        matches!(self.target.mode, Mode::Sentinel(_))
+    pub(super) fn is_single(&self) -> bool {
+        self.target.mode == Mode::Single
+    }
+
+    pub(super) fn is_managed(&self) -> bool {
+        self.target.is_managed
+    }
+
+    pub(super) fn partitions_per_primary(&self, partitions: usize) -> u64 {
+        (partitions / self.primaries.load(Ordering::Relaxed)).max(1) as u64
+    }
+
+    /// A primary that has been replaced goes on taking writes for a while, and then drops them.
+    pub(super) async fn check_primary(&self, slot: u16, server: &Server) -> Result<(), Error> {
+        let deposed = self.deposed.lock().clone();
+        if deposed.is_some_and(|(deposed, at)| deposed == *server && at.elapsed() < MOVE_TIME) {
+            let fault =
+                "its replica has been promoted, and its name still leads to the old primary";
+            return Err(Error::Down(fault.into()));
+        }
+        let is_primary = self.locate(slot).await? == server.address;
+        if is_primary { Ok(()) } else { Err(Error::Down("the primary has changed".into())) }
+    }
+
+    /// With one host in the URL there is no one else to ask, so this asks the replicas that have
+    /// left `server`, whose section on replication is `state`.
+    pub(super) async fn note_promotion(&self, server: &Server, state: &Info, lost: &[Address]) {
+        let is_promoted = async |replica: &Address| {
+            let mut connection = self.connect(replica).await.ok()?;
+            let own = Info::read(&mut connection, Some("replication")).await.ok()??;
+            // A promoted replica keeps its old primary's id as its second.
+            Some(
+                own.field("role")? == "master"
+                    && own.field("master_replid2")? == state.field("master_replid")?,
+            )
+        };
+        if self.is_single() {
+            let answers = lost.iter().map(|replica| timeout(VOTE_TIME, is_promoted(replica)));
+            if join_all(answers).await.contains(&Ok(Some(true))) {
+                *self.deposed.lock() = Some((server.clone(), Instant::now()));
+            }
+        }
     }
 
     /// Asks everyone who may know, since any single one can be behind.
     pub(super) async fn locate(&self, slot: u16) -> Result<Address, Error> {
-        if self.target.mode == Mode::Single {
+        if self.is_single() {
             return Ok(self.target.hosts[0].clone());
         }
         let mut voters = self.discovered.lock().clone();
@@ -72,11 +132,12 @@ impl Topology {
         if current.iter().any(|vote| vote.is_failing_over) || 2 * support(winner) <= current.len() {
             return Err(Error::Down("a failover is under way".into()));
         }
+        self.primaries.store(winner.primaries, Ordering::Relaxed);
         Ok(winner.primary.clone())
     }
 
     pub(super) async fn connect(&self, address: &Address) -> Result<Connection, Error> {
-        Ok(self.connector.connect(address, &self.target.login).await?)
+        self.connector.connect(address, &self.target.login).await
     }
 
     async fn ask(&self, voter: &Address, slot: u16) -> Result<Vote, Error> {
@@ -110,6 +171,7 @@ async fn ask_sentinel(mut sentinel: Connection, name: &str) -> Result<Vote, Erro
             .split(',')
             .any(|flag| matches!(flag, "failover_in_progress" | "o_down")),
         peers: peers.iter().filter_map(address).collect(),
+        primaries: 1,
     })
 }
 
@@ -122,7 +184,7 @@ async fn ask_cluster_node(mut node: Connection, voter: &Address, slot: u16) -> R
     };
     let ranges: Vec<Value> =
         redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut node.client).await?;
-    let (mut primary, mut peers) = (None, Vec::new());
+    let (mut primary, mut peers, mut primaries) = (None, Vec::new(), BTreeSet::new());
     for range in &ranges {
         let Some([Value::Int(first), Value::Int(last), nodes @ ..]) = range.as_sequence() else {
             return Err(Error::Reply);
@@ -130,10 +192,11 @@ async fn ask_cluster_node(mut node: Connection, voter: &Address, slot: u16) -> R
         if (*first..=*last).contains(&slot.into()) {
             primary = nodes.first().and_then(address);
         }
+        primaries.extend(nodes.first().and_then(address));
         peers.extend(nodes.iter().filter_map(address));
     }
     let primary = primary.ok_or_else(|| Error::Down(format!("no node serves slot {slot}")))?;
-    Ok(Vote { primary, epoch: 0, is_failing_over: false, peers })
+    Ok(Vote { primary, epoch: 0, is_failing_over: false, peers, primaries: primaries.len() })
 }
 
 impl fmt::Display for Topology {

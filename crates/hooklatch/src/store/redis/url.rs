@@ -27,8 +27,18 @@ pub(super) struct Target {
     pub(super) hosts: Vec<Address>,
     pub(super) login: Login,
     pub(super) sentinel_login: Login,
-    pub(super) tls: bool,
-    pub(super) ca_path: Option<String>,
+    pub(super) tls: Option<Tls>,
+    /// The user says that the host promotes a replica, and never restarts a primary in place.
+    pub(super) is_managed: bool,
+}
+
+/// The first three are paths.
+#[derive(Default)]
+pub(super) struct Tls {
+    pub(super) ca: Option<String>,
+    pub(super) cert: Option<String>,
+    pub(super) key: Option<String>,
+    pub(super) server_name: Option<String>,
 }
 
 pub(super) fn parse(url: &str) -> Result<Target, StoreError> {
@@ -49,7 +59,10 @@ fn parse_trimmed(url: &str) -> Result<Target, &'static str> {
 
     // Splitting at the last `@` lets a password hold `/`, `?`, `#` and `@` as it was generated.
     let (user, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-    if ["?ca=", "?sentinel_"].iter().any(|option| user.contains(option)) {
+    if ["?ca=", "?cert=", "?key=", "?server_name=", "?failover=", "?sentinel_"]
+        .iter()
+        .any(|option| user.contains(option))
+    {
         return Err("has an @ in an option: write it as %40");
     }
     let (username, password) = user.split_once(':').unwrap_or((user, ""));
@@ -82,25 +95,29 @@ fn parse_trimmed(url: &str) -> Result<Target, &'static str> {
         hosts: hosts.ok_or("has a host that is not HOST or HOST:PORT")?,
         login: Login { username: decode(username)?, password: decode(password)?, db },
         sentinel_login: Login::default(),
-        tls,
-        ca_path: None,
+        tls: tls.then(Tls::default),
+        is_managed: false,
     };
     if target.login.username.is_some() && !user.contains(':') {
         return Err("has a user but no password: a password alone is written :PASSWORD@");
     }
     for option in options.split('&').filter(|option| !option.is_empty()) {
-        match option.split_once('=') {
-            Some(("ca", path)) if tls => target.ca_path = decode(path)?,
-            Some(("sentinel_username", name)) => target.sentinel_login.username = decode(name)?,
-            Some(("sentinel_password", password)) => {
-                target.sentinel_login.password = decode(password)?
-            }
+        match (option.split_once('=').unwrap_or_default(), &mut target.tls) {
+            (("ca", path), Some(tls)) => tls.ca = decode(path)?,
+            (("cert", path), Some(tls)) => tls.cert = decode(path)?,
+            (("key", path), Some(tls)) => tls.key = decode(path)?,
+            (("server_name", name), Some(tls)) => tls.server_name = decode(name)?,
+            (("failover", "managed"), _) => target.is_managed = true,
+            (("sentinel_username", name), _) => target.sentinel_login.username = decode(name)?,
+            (("sentinel_password", text), _) => target.sentinel_login.password = decode(text)?,
             _ => {
-                return Err(
-                    "has an option other than sentinel_username, sentinel_password and, with TLS, ca",
-                );
+                return Err("has an option other than failover=managed, sentinel_username, \
+                     sentinel_password and, with rediss, ca, cert, key and server_name");
             }
         }
+    }
+    if target.tls.as_ref().is_some_and(|tls| tls.key.is_some() && tls.cert.is_none()) {
+        return Err("has a key but no cert");
     }
     Ok(target)
 }

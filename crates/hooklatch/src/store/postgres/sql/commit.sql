@@ -223,7 +223,7 @@ DECLARE
     waiting_from bigint;
     running_from bigint;
 BEGIN
-    PERFORM check_store(known_format, accept_keys <> '{}');
+    PERFORM check_store(known_format);
     reading := read_totals(endpoint_name);
     totals := reading.totals;
     -- A duplicate writes too, so that its ack waits for a synchronous standby as its first copy did.
@@ -258,7 +258,10 @@ BEGIN
             FROM unnest(claimed.picked) AS picked (key);
     END IF;
 
-    IF accept_keys <> '{}' THEN
+    IF NOT current_setting('fsync')::boolean THEN
+        -- Unsafe. The stored events are still handled.
+        admissions := repeat('u', cardinality(accept_keys));
+    ELSIF accept_keys <> '{}' THEN
         admitted := accept_events(change, token, lease_time, claim_events, claim_bytes,
             backlog_limit - (totals.waiting + totals.running + change.waiting + change.running),
             accept_keys, retentions, heads, bodies, sizes);

@@ -11,8 +11,8 @@ BEGIN
     END IF;
 END $$;
 
--- Fails unless this server can keep an ack, and makes the transaction's commit wait for the disk.
-CREATE FUNCTION check_store(known_format integer, is_accepting boolean) RETURNS void LANGUAGE plpgsql AS $$
+-- Fails unless this server can be written, and makes the transaction's commit wait for the disk.
+CREATE FUNCTION check_store(known_format integer) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     found_format integer := (SELECT max(format) FROM meta);
 BEGIN
@@ -20,8 +20,6 @@ BEGIN
         RAISE '%', found_format USING ERRCODE = 'HL001';
     ELSIF current_setting('transaction_read_only')::boolean THEN
         RAISE 'the server is read-only or a standby, and hooklatch needs the primary' USING ERRCODE = 'HL002';
-    ELSIF is_accepting AND NOT current_setting('fsync')::boolean THEN
-        RAISE 'with `fsync = off`, a crash of its machine loses commits. Set `fsync = on`' USING ERRCODE = 'HL003';
     END IF;
     PERFORM commit_durably();
 END $$;

@@ -171,7 +171,8 @@ local function denied_command()
 end
 
 local is_probe = ENDPOINTS == 0
-local denied = is_probe and denied_command()
+-- Not every host has the function that this takes.
+local denied = is_probe and redis.acl_check_cmd and denied_command()
 if denied then
   return redis.error_reply('NOPERM this user may not run ' .. denied)
 end
@@ -191,7 +192,12 @@ end
 if must_write then
   call('HSET', META, 'format', format, 'partitions', PARTITIONS, 'clock', now_text, 'clock_offset', text(offset))
 end
+-- A process that sees this time change, or vanish, knows that the data was wiped.
+if must_write and not created then
+  created = now_text
+  call('HSET', META, 'created', created)
+end
 if has_waiting then
   call('XADD', WAKE, 'MAXLEN', '1', '*', 'waiting', '')
 end
-return { now, receipts }
+return { now, receipts, created }

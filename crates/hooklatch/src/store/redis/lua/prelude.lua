@@ -45,8 +45,8 @@ local function push_pair(list, first, second)
   list[length + 2] = second
 end
 
-local stored_format, stored_partitions, last_time, last_offset, test_shift =
-  unpack(call('HMGET', META, 'format', 'partitions', 'clock', 'clock_offset', 'test_shift'))
+local stored_format, stored_partitions, last_time, last_offset, created, test_shift =
+  unpack(call('HMGET', META, 'format', 'partitions', 'clock', 'clock_offset', 'created', 'test_shift'))
 if stored_format and tonumber(stored_format) > tonumber(FORMAT) then
   return redis.error_reply('FORMAT ' .. stored_format)
 elseif stored_partitions and stored_partitions ~= PARTITIONS then

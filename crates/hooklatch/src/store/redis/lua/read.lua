@@ -1,9 +1,10 @@
 -- Counts, listings and single rows. Reading a running event turns its pack into rows.
 
 local function stats()
-  local reply = {}
+  local reply, keys = {}, 0
   for number = 1, ENDPOINTS do
     local endpoint = open_endpoint(number, next_argument())
+    keys = keys + call('ZCARD', endpoint.remembered)
     reply[number] = {
       endpoint.name,
       count(endpoint, WAITING),
@@ -13,7 +14,7 @@ local function stats()
       now - (first_score(endpoint.ages) or now),
     }
   end
-  return reply
+  return { reply, keys }
 end
 
 -- The sorted sets say where a row stands, since its status may be damaged.

@@ -1,0 +1,174 @@
+//! One partition: its link, which is opened again after trouble, and what is logged about it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::RwLock;
+use redis::Value;
+use tokio::sync::Mutex;
+
+use super::connect::Connection;
+use super::error::Error;
+use super::info::Info;
+use super::key_names::KeyNames;
+use super::link::{History, Job, Link};
+use super::safety::Risk;
+use super::topology::Topology;
+use crate::meters;
+use crate::store::StoreError;
+use crate::store::clock::system_time;
+
+/// How long one wait for a wake-up blocks. A server that says nothing for longer is given up.
+pub(super) const WATCH_TIME: Duration = Duration::from_secs(3);
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What the partitions of a store share.
+pub(super) struct Site {
+    pub(super) topology: Arc<Topology>,
+    /// Whether a server that can lose events is refused.
+    pub(super) is_guarded: bool,
+    /// See [`Store::upgraded_at`](crate::store::Store::upgraded_at). `None` until a server answers.
+    pub(super) upgraded_at: RwLock<Option<Option<SystemTime>>>,
+}
+
+pub(super) struct Partition {
+    pub(super) keys: KeyNames,
+    site: Arc<Site>,
+    state: Mutex<State>,
+    /// A connection that blocks on the wake-up stream, and the last entry that it saw.
+    watcher: Mutex<Option<(Connection, String)>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Taken out while in use, so a call that is cancelled halfway leaves no connection behind.
+    link: Option<Link>,
+    created: Option<i64>,
+    logged: Option<(Risk, Instant)>,
+}
+
+/// A reply, and what is known of the server that gave it.
+pub(super) struct Reply {
+    pub(super) value: Value,
+    /// A risk that it had before the call, or after.
+    pub(super) risk: Option<Risk>,
+    /// Only for [`Job::Stats`].
+    pub(super) memory: Option<Info>,
+}
+
+/// What the first connection finds.
+pub(super) struct Survey {
+    pub(super) is_used: bool,
+    pub(super) shows_settings: bool,
+}
+
+impl Partition {
+    pub(super) fn new(keys: KeyNames, site: Arc<Site>) -> Self {
+        Self { keys, site, state: Mutex::default(), watcher: Mutex::default() }
+    }
+
+    /// Connects, and refuses a server that can lose events before anything is written to it.
+    pub(super) async fn survey(&self, may_create: bool) -> Result<Survey, StoreError> {
+        let mut state = self.state.lock().await;
+        let (link, history) = self.open().await.map_err(|error| error.at(&self.site.topology))?;
+        if let Some(risk) = link.risk {
+            let fault = format!("{risk}. `RedisStore::connect_allowing_data_loss` takes that risk");
+            return Err(StoreError::Unsafe(fault.into()));
+        }
+        let settings = ["maxmemory_policy", "aof_enabled"];
+        let shows = |info: &Info| settings.iter().all(|name| info.field(name).is_some());
+        let shows_settings = link.memory().is_some_and(shows);
+        state.link = Some(link);
+        drop(state);
+        if may_create {
+            self.run(Job::Create).await?;
+        }
+        Ok(Survey { is_used: history.format.is_some(), shows_settings })
+    }
+
+    /// Runs `job` on the primary.
+    pub(super) async fn run(&self, job: Job<'_>) -> Result<Reply, StoreError> {
+        let mut state = self.state.lock().await;
+        let reply = async {
+            if let Some(link) = state.link.take() {
+                match self.run_on(link, job, &mut state).await {
+                    // The server may only have restarted, or handed over, since the last call.
+                    Err(error) if job.may_repeat_after(&error) => {}
+                    reply => return reply,
+                }
+            }
+            self.run_on(self.open().await?.0, job, &mut state).await
+        };
+        reply.await.map_err(|error| error.at(&self.site.topology))
+    }
+
+    /// Waits for another process's wake-up, or for [`WATCH_TIME`].
+    pub(super) async fn watch(&self) -> Result<(), Error> {
+        let (topology, mut slot) = (&self.site.topology, self.watcher.lock().await);
+        let (mut connection, seen) = match slot.take() {
+            Some(watcher) => watcher,
+            None => (topology.connect(&topology.locate(self.keys.slot).await?).await?, "0".into()),
+        };
+        let mut read = redis::cmd("XREAD");
+        read.arg("BLOCK").arg(WATCH_TIME.as_millis() as u64);
+        read.arg("STREAMS").arg(self.keys.wake()).arg(&seen);
+        type Entries = Vec<(String, Value)>;
+        let streams: Option<Vec<(Value, Entries)>> =
+            read.query_async(&mut connection.client).await?;
+        let latest = streams.and_then(|mut streams| streams.pop()?.1.pop());
+        *slot = Some((connection, latest.map_or(seen, |(id, _)| id)));
+        Ok(())
+    }
+
+    async fn open(&self) -> Result<(Link, History), Error> {
+        let Site { topology, is_guarded, upgraded_at } = &*self.site;
+        let (link, history) = Link::open(topology, &self.keys, *is_guarded).await?;
+        let found = match history.format {
+            Some(1) => Some(SystemTime::now()),
+            _ => history.upgraded_at.map(system_time),
+        };
+        let mut latest = upgraded_at.write();
+        *latest = Some(latest.flatten().max(found));
+        Ok((link, history))
+    }
+
+    async fn run_on(
+        &self,
+        mut link: Link,
+        job: Job<'_>,
+        state: &mut State,
+    ) -> Result<Reply, Error> {
+        let earlier_risk = link.risk.clone();
+        let value = link.run(&self.keys, job).await?;
+        self.report(&link, state);
+        let memory = link.memory().filter(|_| matches!(job, Job::Stats)).cloned();
+        let reply = Reply { value, risk: link.risk.clone().or(earlier_risk), memory };
+        state.link = Some(link);
+        Ok(reply)
+    }
+
+    fn report(&self, link: &Link, state: &mut State) {
+        let (place, partition) = (&self.site.topology, self.keys.partition);
+        let created = std::mem::replace(&mut state.created, link.created);
+        if created.is_some() && created != link.created {
+            meters::count_store_losses(1);
+            tracing::error!(
+                partition,
+                "Redis at {place} has lost this store's data: it was flushed, or came back empty. \
+                 Acked events that were unfinished are gone, and copies of finished ones will run again"
+            );
+        }
+        match (&link.risk, &state.logged) {
+            (Some(risk), Some((logged, at))) if risk == logged && at.elapsed() < LOG_INTERVAL => {}
+            (Some(risk), _) => {
+                state.logged = Some((risk.clone(), Instant::now()));
+                tracing::error!(partition, "Redis at {place} gets no new events, since {risk}");
+            }
+            (None, Some(_)) => {
+                state.logged = None;
+                tracing::info!(partition, "Redis at {place} is safe again");
+            }
+            (None, None) => {}
+        }
+    }
+}
