@@ -17,6 +17,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
+use hooklatch::store::{Connecting, Store};
 use hooklatch::{
     Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore, SqliteStore, Verifier, Worker,
 };
@@ -36,6 +37,7 @@ It takes no arguments, and reads these variables:
   LISTEN               the address to serve [default: 127.0.0.1:3000]
   STORE                sqlite:PATH, memory, or a Postgres or Redis URL [default: sqlite:webhooks.db]
   NAMESPACE            the schema in Postgres, or the namespace in Redis [default: receiver]
+  SPOOL                a file that takes events while Postgres or Redis cannot [default: none]
   WORK_MS              simulated work for each event [default: 0]
   NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random]
   RUST_LOG             what to log [default: info]";
@@ -123,7 +125,12 @@ async fn handle(State(work): State<Duration>, event: Event, body: Bytes) -> Stat
 async fn open_inbox() -> Result<(Inbox, Worker)> {
     let store = setting("STORE")?.unwrap_or("sqlite:webhooks.db".into());
     let namespace = setting("NAMESPACE")?.unwrap_or("receiver".into());
+    let spool =
+        setting("SPOOL")?.map(|path| path.trim().to_owned()).filter(|path| !path.is_empty());
     Ok(match store.trim() {
+        store if spool.is_some() && (store == "memory" || store.starts_with("sqlite:")) => {
+            return Err("SPOOL is for a STORE in Postgres or Redis".into());
+        }
         "memory" => Inbox::new(MemoryStore::new()),
         store
             if let Some(path) =
@@ -132,10 +139,17 @@ async fn open_inbox() -> Result<(Inbox, Worker)> {
             Inbox::new(SqliteStore::open(path).await?)
         }
         url if url.starts_with("postgres") => {
-            Inbox::new(PostgresStore::connect(url, &namespace).await?)
+            shared(PostgresStore::connect(url, &namespace), spool).await?
         }
-        url if url.contains("://") => Inbox::new(RedisStore::connect(url, &namespace).await?),
+        url if url.contains("://") => shared(RedisStore::connect(url, &namespace), spool).await?,
         _ => return Err("STORE must be sqlite:PATH, memory, or a Postgres or Redis URL".into()),
+    })
+}
+
+async fn shared(store: Connecting<impl Store>, spool: Option<String>) -> Result<(Inbox, Worker)> {
+    Ok(match spool {
+        Some(path) => Inbox::with_spool(store, path).await?,
+        None => Inbox::new(store.await?),
     })
 }
 
@@ -153,7 +167,9 @@ fn operations(inbox: Inbox) -> Result<Router> {
     });
     let metrics = async move |State(inbox): State<Inbox>| {
         // This refreshes the gauges. If the store is down, the last values stand.
-        let _ = timeout(Duration::from_secs(1), inbox.stats()).await;
+        let _ =
+            timeout(Duration::from_secs(1), async { tokio::join!(inbox.stats(), inbox.spooled()) })
+                .await;
         recorder.render()
     };
     let healthz = async |State(inbox): State<Inbox>| match inbox.ready().await {

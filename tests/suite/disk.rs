@@ -6,6 +6,7 @@ use hooklatch::{Inbox, SqliteStore};
 use hooklatch_testkit::Message;
 use hooklatch_tests::load::fanvue;
 use hooklatch_tests::process::Process;
+use hooklatch_tests::redis::Server;
 use hooklatch_tests::{client, eventually};
 
 use crate::programs::{self, Receiver, accepted};
@@ -84,6 +85,27 @@ async fn a_read_only_file_gets_a_clear_error() {
     assert!(!process.exit().await.success());
     assert!(process.stderr.all().await.concat().contains("webhooks.db: it is read-only"));
     assert_eq!(Receiver::start(&programs::sqlite(&directory), 0).await.send(1).await, accepted());
+}
+
+#[tokio::test]
+#[ignore = "needs mount namespaces and redis-server"]
+async fn a_full_spool_is_named_and_the_store_takes_over_again() {
+    let (directory, mut redis) = (tempfile::tempdir().unwrap(), Server::start("").await);
+    redis.process.kill();
+    let mut command = in_namespace(r#"mount -t tmpfs -o size=32m none "$0""#, &directory);
+    command.env("STORE", redis.url()).env("SPOOL", directory.path().join("spool.db"));
+    let (receiver, mut acked) = (Receiver::spawn(&mut command).await, 0);
+    let refusal = loop {
+        match send_large(&receiver, acked).await {
+            (200, _) if acked < 330 => acked += 1,
+            other => break other,
+        }
+    };
+    assert_eq!(refusal, (503, "spool_full".into()));
+    receiver.process.stderr.find("its disk is full").await;
+    redis.restart().await;
+    assert_eq!(send_large(&receiver, acked).await.0, 200);
+    receiver.handled(acked as usize + 1).await;
 }
 
 #[tokio::test]

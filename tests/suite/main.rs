@@ -31,6 +31,8 @@ mod routing;
 mod shutdown;
 mod signatures;
 mod simulator;
+mod spool;
+mod spool_faults;
 mod sqlite;
 mod templates;
 mod tenants;

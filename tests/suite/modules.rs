@@ -8,12 +8,13 @@ use syn::visit::{self, Visit};
 use syn::{Item, ItemMod, ItemUse, UseTree, Visibility};
 
 /// The top-level modules. One may import only those in later rows.
-const LEVELS: [&[&str]; 9] = [
+const LEVELS: [&[&str]; 10] = [
     &["admin"],
     &["inbox", "filter"],
     &["layer", "worker"],
     &["tx"],
     &["call", "gauges", "record"],
+    &["spool"],
     &["commit"],
     &["store"],
     &["event", "monitor"],

@@ -115,7 +115,18 @@ impl Rig {
     where
         F: Future<Output = StatusCode> + Send,
     {
-        let ((inbox, worker), runs) = (Inbox::new(store), Runs::default());
+        Self::of(Inbox::new(store), tune, handler)
+    }
+
+    pub fn of<F>(
+        (inbox, worker): (Inbox, hooklatch::Worker),
+        tune: impl FnOnce(InboxLayer) -> InboxLayer,
+        handler: impl Fn(Event) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = StatusCode> + Send,
+    {
+        let runs = Runs::default();
         let app = Router::new()
             .route(PATH, runs.route(handler))
             .route_layer(tune(inbox.layer("fanvue", fanvue())));
@@ -139,6 +150,8 @@ pub enum Fault {
     /// Every commit that leases an event or makes a dead letter is applied, and reported as failed.
     LoseClaims,
     Panic,
+    /// Every commit with a body of 100 KB or more fails.
+    NoLargeBodies,
 }
 
 /// One process's view of a store, which passes for durable.
@@ -170,7 +183,9 @@ impl Store for Flaky {
         let fault = *self.fault.subscribe().wait_for(|fault| *fault != Fault::Hung).await.unwrap();
         let accepts: usize = batch.work.iter().map(|work| work.accepts.len()).sum();
         assert!(fault != Fault::Panic, "on purpose");
-        if fault == Fault::Down {
+        let mut events = batch.work.iter().flat_map(|work| &work.accepts);
+        let has_large_body = events.any(|event| event.payload.body.len() >= 100_000);
+        if fault == Fault::Down || fault == Fault::NoLargeBodies && has_large_body {
             return Err(StoreError::Unavailable("down on purpose".into()));
         }
         let receipts = self.inner.commit(partition, batch.clone()).await;

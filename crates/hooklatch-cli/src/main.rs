@@ -45,6 +45,7 @@ enum Command {
     Verify(verify::Args),
     Stats(store::stats::Args),
     Events(store::events::Args),
+    Forward(store::forward::Args),
     Schema(store::schema::Args),
 }
 
@@ -58,6 +59,7 @@ async fn main() -> ExitCode {
         Command::Verify(args) => args.run(output),
         Command::Stats(args) => args.run(output).await,
         Command::Events(args) => args.run(output).await,
+        Command::Forward(args) => args.run(output).await,
         Command::Schema(args) => args.run(output),
     };
     result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)

@@ -27,6 +27,15 @@ impl Inbox {
         Ok(stats)
     }
 
+    /// What waits in this process's spool, and how many it has forwarded, for each endpoint. It also
+    /// refreshes the spool's gauges, and works while the store is down.
+    pub async fn spooled(&self) -> Result<Vec<Stats>, StoreError> {
+        let Some(spool) = &self.spool else { return Ok(Vec::new()) };
+        let stats = spool.stats().await?;
+        gauges::publish_spool(&self.writer, &stats);
+        Ok(stats)
+    }
+
     /// One page of the events that match `filter`, without their bodies.
     pub async fn list(&self, filter: &Filter) -> Result<Page, StoreError> {
         let limit = filter.limit.clamp(1, PAGE_ROWS);

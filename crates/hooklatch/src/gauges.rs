@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::commit::Writer;
 use crate::meters;
+use crate::spool::Spool;
 use crate::store::Stats;
 use crate::throttle::Throttle;
 
@@ -21,10 +22,7 @@ pub(crate) async fn refresh(writer: Arc<Writer>) {
         ticks.tick().await;
         // While the store is down the last counts stand, or their alerts would seem resolved.
         if let Ok(stats) = writer.stats().await {
-            let warning = stats.iter().find_map(|stats| stats.warning.as_ref());
-            if let Some(warning) = warning.filter(|_| throttle.allows("warning")) {
-                tracing::warn!("{warning}");
-            }
+            log_warning(&stats, &throttle);
             if last.is_some_and(|last| has_gone_back(&last, &stats)) {
                 meters::count_store_losses(1);
                 tracing::error!(
@@ -41,16 +39,46 @@ pub(crate) async fn refresh(writer: Arc<Writer>) {
     }
 }
 
-pub(crate) fn publish(writer: &Writer, all: &[Stats]) {
-    for endpoint in writer.endpoints() {
-        endpoint.monitor.refresh();
-        if all.iter().all(|stats| *stats.endpoint != **endpoint.name()) {
-            meters::publish_backlog(endpoint.name(), 0, 0, Duration::ZERO);
+/// The same for the spool, in a task of its own, since a store that hangs must not delay it.
+pub(crate) async fn refresh_spool(writer: Arc<Writer>, spool: Arc<Spool>) {
+    let throttle = Throttle::default();
+    loop {
+        if let Ok(stats) = spool.stats().await {
+            log_warning(&stats, &throttle);
+            publish_spool(&writer, &stats);
         }
+        tokio::time::sleep(INTERVAL).await;
     }
-    for stats in all {
+}
+
+pub(crate) fn publish_spool(writer: &Writer, all: &[Stats]) {
+    for stats in with_empty_endpoints(writer, all) {
+        meters::publish_spool(
+            &stats.endpoint,
+            stats.waiting,
+            stats.oldest_waiting.unwrap_or_default(),
+        );
+    }
+}
+
+pub(crate) fn publish(writer: &Writer, all: &[Stats]) {
+    writer.endpoints().iter().for_each(|endpoint| endpoint.monitor.refresh());
+    for stats in with_empty_endpoints(writer, all) {
         let oldest_waiting = stats.oldest_waiting.unwrap_or_default();
         meters::publish_backlog(&stats.endpoint, stats.backlog(), stats.dead, oldest_waiting);
+    }
+}
+
+fn with_empty_endpoints(writer: &Writer, all: &[Stats]) -> Vec<Stats> {
+    let own = writer.endpoints().into_iter().map(|endpoint| Stats::new(&**endpoint.name()));
+    let empty = own.filter(|own| all.iter().all(|stats| stats.endpoint != own.endpoint));
+    empty.chain(all.iter().cloned()).collect()
+}
+
+fn log_warning(all: &[Stats], throttle: &Throttle) {
+    let warning = all.iter().find_map(|stats| stats.warning.as_ref());
+    if let Some(warning) = warning.filter(|_| throttle.allows("warning")) {
+        tracing::warn!("{warning}");
     }
 }
 

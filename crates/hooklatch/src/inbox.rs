@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::commit::{Phase, Writer};
 use crate::layer::{InboxLayer, IntoSecrets, Rejection, Uploads};
 use crate::monitor::Health;
+use crate::spool::Spool;
 use crate::store::{Store, StoreError};
 use crate::worker::Worker;
 
@@ -13,6 +14,7 @@ use crate::worker::Worker;
 #[derive(Clone)]
 pub struct Inbox {
     pub(crate) writer: Arc<Writer>,
+    pub(crate) spool: Option<Arc<Spool>>,
     uploads: Arc<Uploads>,
 }
 
@@ -35,8 +37,41 @@ impl Inbox {
     /// An inbox on `store`, and its worker. Deliveries get a 503 until the worker is started.
     #[must_use = "deliveries get a 503 until the worker is started"]
     pub fn new(store: impl Store) -> (Self, Worker) {
-        let writer = Arc::new(Writer::new(Box::new(store)));
-        (Self { writer: writer.clone(), uploads: Arc::default() }, Worker::new(writer))
+        let consequence = "Senders get a 503 if this outlasts their timeout";
+        Self::of(Arc::new(Writer::new(Box::new(store), consequence)), None)
+    }
+
+    /// An inbox that keeps acking while its store is down, slow, full or unsafe. Those events wait in
+    /// the SQLite file at `path`, which is created if it is missing, and are forwarded later.
+    ///
+    /// `store` is the call that connects, **not awaited**, so that the process can start during an
+    /// outage. A wrong password or URL is still an error. A spooled event is as safe as that file's
+    /// disk, so put it on a volume that outlives the process.
+    ///
+    /// ```no_run
+    /// # #[cfg(feature = "postgres")]
+    /// # async fn run(pool: sqlx::PgPool) -> Result<(), hooklatch::StoreError> {
+    /// use hooklatch::{Inbox, PostgresStore};
+    ///
+    /// let store = PostgresStore::from_pool(pool, "hooklatch");
+    /// let (inbox, worker) = Inbox::with_spool(store, "/var/lib/billing/spool.db").await?;
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "sqlite")]
+    pub async fn with_spool(
+        store: crate::store::Connecting<impl Store>,
+        path: impl AsRef<std::path::Path>,
+    ) -> Result<(Self, Worker), StoreError> {
+        let store = crate::spool::connect(store, !path.as_ref().exists()).await?;
+        let writer = Arc::new(Writer::new(Box::new(store), "New events go to the spool"));
+        let file = crate::store::sqlite::SqliteStore::open_spool(path.as_ref()).await?;
+        let spool = Spool::new(Box::new(file), writer.clone()).await?;
+        Ok(Self::of(writer, Some(Arc::new(spool))))
+    }
+
+    fn of(writer: Arc<Writer>, spool: Option<Arc<Spool>>) -> (Self, Worker) {
+        let worker = Worker::new(writer.clone(), spool.clone());
+        (Self { writer, spool, uploads: Arc::default() }, worker)
     }
 
     /// A layer for the routes of one sender. `secrets` is a [`Verifier`](crate::Verifier), or
@@ -48,17 +83,27 @@ impl Inbox {
     pub fn layer(&self, endpoint: &str, secrets: impl IntoSecrets) -> InboxLayer {
         let secrets = secrets.into_secrets();
         let endpoint = self.writer.endpoint(endpoint, secrets.provider().failure_limit());
-        InboxLayer::new(self.writer.clone(), self.uploads.clone(), endpoint, secrets)
+        InboxLayer::new(
+            self.writer.clone(),
+            self.spool.clone(),
+            self.uploads.clone(),
+            endpoint,
+            secrets,
+        )
     }
 
-    /// A readiness check: the worker is started, and the store can be written.
+    /// A readiness check: the worker is started, and the store or the spool can be written.
     ///
     /// A partitioned store counts as ready while any partition is, since every replica would
     /// report the same partial outage and leave no one to serve the rest.
     pub async fn ready(&self) -> Result<(), NotReady> {
         match self.writer.phase() {
             Phase::NotStarted => Err(NotReady::NoWorker),
-            Phase::AcceptOnly | Phase::Working => Ok(self.writer.probe().await?),
+            Phase::AcceptOnly | Phase::Working => match &self.spool {
+                // The spool goes first, since a store that hangs would outlast the prober's patience.
+                Some(spool) if spool.probe().await.is_ok() => Ok(()),
+                _ => Ok(self.writer.probe().await?),
+            },
             Phase::Emptying | Phase::Draining | Phase::Closed => Err(NotReady::ShuttingDown),
         }
     }
@@ -68,8 +113,11 @@ impl Inbox {
         self.writer.endpoints().iter().map(|endpoint| endpoint.monitor.health()).collect()
     }
 
-    /// Waits until every stored event is done or dead. It is woken by this inbox's worker.
+    /// Waits until every stored or spooled event is done or dead. It is woken by this inbox's worker.
     pub async fn idle(&self) -> Result<(), StoreError> {
+        if let Some(spool) = &self.spool {
+            spool.until_empty().await?;
+        }
         self.writer.until_empty().await
     }
 }

@@ -27,6 +27,7 @@
 //! |---|---|
 //! | Receive events | [`Inbox`], [`InboxLayer`], [`Worker`], [`Event`] |
 //! | Write to Postgres exactly once | `PostgresStore` and `Tx`, with the `postgres` feature |
+//! | Keep acking while the store is down | `Inbox::with_spool`, with the `sqlite` feature |
 //! | Describe a sender | [`Provider`], [`Scheme`], [`Identity`] |
 //! | Look secrets up at run time | [`Secrets::per_tenant`] |
 //! | Verify without storing | [`VerifyLayer`], or [`Verifier::verify`] without tower |
@@ -49,6 +50,8 @@ mod meters;
 mod monitor;
 mod pattern;
 mod record;
+#[cfg_attr(not(feature = "sqlite"), allow(dead_code, unused_imports))]
+mod spool;
 pub mod store;
 mod threads;
 mod throttle;

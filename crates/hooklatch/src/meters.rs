@@ -15,6 +15,7 @@ static METADATA: Metadata<'static> = Metadata::new("hooklatch", Level::INFO, Som
 pub(crate) struct Meters {
     endpoint: Arc<str>,
     pub(crate) accepted: Series,
+    pub(crate) spooled: Series,
     pub(crate) duplicate: Series,
     pub(crate) ack_time: Series,
     pub(crate) handler_time: Series,
@@ -34,6 +35,7 @@ impl Meters {
         let series = |name| Series::new(name, &endpoint, []);
         Self {
             accepted: deliveries(&endpoint, "accepted", ""),
+            spooled: deliveries(&endpoint, "accepted", "spooled"),
             duplicate: deliveries(&endpoint, "duplicate", ""),
             ack_time: series("hooklatch_ack_seconds"),
             handler_time: series("hooklatch_handler_seconds"),
@@ -69,6 +71,12 @@ pub(crate) fn publish_backlog(endpoint: &str, backlog: u64, dead: u64, oldest_wa
     set("hooklatch_backlog", backlog as f64);
     set("hooklatch_stored_dead_letters", dead as f64);
     set("hooklatch_oldest_waiting_seconds", oldest_waiting.as_secs_f64());
+}
+
+pub(crate) fn publish_spool(endpoint: &str, events: u64, oldest: Duration) {
+    let endpoint = Arc::from(endpoint);
+    Series::new("hooklatch_spooled", &endpoint, []).set(events as f64);
+    Series::new("hooklatch_oldest_spooled_seconds", &endpoint, []).set(oldest.as_secs_f64());
 }
 
 /// It is about the whole store, and so has no label.

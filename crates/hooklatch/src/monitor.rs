@@ -49,6 +49,10 @@ impl Monitor {
         Self { meters: Meters::new(name.clone()), name, throttle: Throttle::default(), health }
     }
 
+    pub(crate) fn set_failure_limit(&self, limit: Option<u32>) {
+        self.health.lock().failure_limit = limit;
+    }
+
     pub(crate) fn health(&self) -> Health {
         self.health.lock().clone()
     }

@@ -1,6 +1,7 @@
 //! The commands that work on a store.
 
 pub mod events;
+pub mod forward;
 pub mod schema;
 pub mod stats;
 mod view;
@@ -21,11 +22,15 @@ struct Location {
 }
 
 impl Location {
+    fn store(&self) -> &str {
+        self.store.as_deref().unwrap_or_default().trim()
+    }
+
     /// Opens a store that exists. No worker is started, so nothing is claimed.
     ///
     /// There is no default: an empty answer from the wrong store would look like good news.
     async fn open(&self) -> Result<Inbox> {
-        let (inbox, _) = match self.store.as_deref().unwrap_or_default().trim() {
+        let (inbox, _) = match self.store() {
             "memory" => {
                 return Err(Failure::Usage(
                     "a memory store can be seen only from inside its process".into(),

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ pub(crate) async fn drive(
         seed: RandomState::new().hash_one(partition),
     };
     let mut committer = Committer::new(config, runner, Instant::now());
-    let mut trouble = TroubleLog { queue, partition, logged_at: None, is_end_due: false };
+    let mut trouble = TroubleLog { writer: &writer, partition, logged_at: None, is_end_due: false };
     let mut in_flight = Vec::new();
     let mut alarm = pin!(sleep_until(Instant::now()));
     loop {
@@ -112,7 +113,7 @@ impl Drop for CloseOnDrop<'_> {
 }
 
 struct TroubleLog<'a> {
-    queue: &'a Queue,
+    writer: &'a Writer,
     partition: usize,
     logged_at: Option<Instant>,
     /// A failure was logged, and the recovery has not been.
@@ -121,15 +122,14 @@ struct TroubleLog<'a> {
 
 impl TroubleLog<'_> {
     fn note(&mut self, error: Option<&StoreError>) {
-        *self.queue.trouble.lock() = error.cloned();
-        let partition = self.partition;
+        let (partition, consequence) = (self.partition, self.writer.consequence);
+        let queue = &self.writer.queues[partition];
+        *queue.trouble.lock() = error.cloned();
+        queue.is_failing.store(error.is_some(), Ordering::Relaxed);
         match error {
             Some(error) if self.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) => {
                 (self.logged_at, self.is_end_due) = (Some(Instant::now()), true);
-                tracing::error!(
-                    partition,
-                    "{error}. Senders get a 503 if this outlasts their timeout"
-                );
+                tracing::error!(partition, "{error}. {consequence}");
             }
             None if std::mem::take(&mut self.is_end_due) => {
                 tracing::info!(partition, "the store is available again");

@@ -1,6 +1,7 @@
 //! What the layers and the worker of one endpoint share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,6 +15,8 @@ pub(crate) struct Endpoint {
     /// Its place among the writer's endpoints.
     pub(super) index: usize,
     pub(super) slots: Arc<Slots>,
+    /// Whether this process has a layer for it, and so may claim its events.
+    pub(super) is_served: AtomicBool,
     /// `None` until one of its layers wraps a service.
     settings: Mutex<Option<Settings>>,
 }
@@ -30,7 +33,12 @@ pub(crate) struct Settings {
 
 impl Endpoint {
     pub(super) fn new(monitor: Monitor, index: usize, queues: Arc<[Queue]>) -> Self {
-        Self { monitor, index, slots: Arc::new(Slots::new(queues)), settings: Mutex::default() }
+        let slots = Arc::new(Slots::new(queues));
+        Self { monitor, index, slots, is_served: false.into(), settings: Mutex::default() }
+    }
+
+    pub(super) fn is_served(&self) -> bool {
+        self.is_served.load(Ordering::Relaxed)
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {

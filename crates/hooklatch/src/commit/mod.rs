@@ -14,4 +14,4 @@ pub(crate) use self::endpoint::{Endpoint, Settings};
 pub(crate) use self::queue::{Phase, Refused};
 pub(crate) use self::runner::{Conclusion, Lease, Runner, Stop};
 pub(crate) use self::slots::Slot;
-pub(crate) use self::writer::Writer;
+pub(crate) use self::writer::{Offer, Writer};

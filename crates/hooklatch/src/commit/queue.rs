@@ -1,5 +1,8 @@
 //! What waits for the committer of one partition.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use hooklatch_providers::Key;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
@@ -35,6 +38,8 @@ pub(super) struct Queue {
     pub(super) wake: Notify,
     /// Why the last commit failed, if it did.
     pub(super) trouble: Mutex<Option<StoreError>>,
+    /// The same as a flag, which a request that has waited too long also sets.
+    pub(super) is_failing: AtomicBool,
 }
 
 #[derive(Default)]
@@ -59,7 +64,7 @@ pub(super) struct Accept {
 pub(super) struct Waiter {
     pub(super) reply: oneshot::Sender<Admission>,
     /// The event's bytes count for as long as it is here, even once its client has gone.
-    pub(super) _bytes: Option<Reservation>,
+    pub(super) _bytes: Option<Arc<Reservation>>,
 }
 
 impl Queue {

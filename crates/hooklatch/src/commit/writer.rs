@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::future::{join_all, try_join_all};
 use hooklatch_providers::Key;
@@ -23,28 +24,51 @@ pub(crate) struct Writer {
     pub(super) queues: Arc<[Queue]>,
     /// Notified after every commit.
     pub(super) progress: Notify,
+    /// What the log says that a failure of the store means.
+    pub(super) consequence: &'static str,
+}
+
+/// An event on its way into a store.
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub(crate) event: NewEvent,
+    /// Its key in format 1, if that is another and the store may remember it.
+    pub(crate) former_key: Option<Key>,
+    pub(crate) bytes: Option<Arc<Reservation>>,
 }
 
 impl Writer {
-    pub(crate) fn new(store: Box<dyn Store>) -> Self {
+    pub(crate) fn new(store: Box<dyn Store>, consequence: &'static str) -> Self {
         let queues = (0..store.partitions()).map(|_| Queue::default()).collect();
-        Self { store, endpoints: RwLock::default(), queues, progress: Notify::new() }
+        Self { store, endpoints: RwLock::default(), queues, progress: Notify::new(), consequence }
     }
 
-    /// The endpoint of this name, which is added if it is new.
+    /// The endpoint of this name, whose events this process runs. It is added if it is new.
     pub(crate) fn endpoint(&self, name: &str, failure_limit: Option<u32>) -> Arc<Endpoint> {
-        let mut endpoints = self.endpoints.write();
-        if let Some(known) = endpoints.iter().find(|known| **known.name() == *name) {
-            return known.clone();
+        let endpoint = self.accepting_endpoint(name);
+        if !endpoint.is_served.swap(true, Ordering::Relaxed) {
+            endpoint.monitor.set_failure_limit(failure_limit);
         }
-        let monitor = Monitor::new(name, failure_limit);
-        let endpoint = Arc::new(Endpoint::new(monitor, endpoints.len(), self.queues.clone()));
-        endpoints.push(endpoint.clone());
         endpoint
     }
 
+    /// The same, but a new one only stores events. A spool may hold some for a layer that is gone.
+    pub(crate) fn accepting_endpoint(&self, name: &str) -> Arc<Endpoint> {
+        let find =
+            |all: &[Arc<Endpoint>]| all.iter().find(|known| **known.name() == *name).cloned();
+        if let Some(known) = find(&self.endpoints.read()) {
+            return known;
+        }
+        let mut all = self.endpoints.write();
+        find(&all).unwrap_or_else(|| {
+            let added = Endpoint::new(Monitor::new(name, None), all.len(), self.queues.clone());
+            all.push_mut(Arc::new(added)).clone()
+        })
+    }
+
+    /// Those whose events this process runs.
     pub(crate) fn endpoints(&self) -> Vec<Arc<Endpoint>> {
-        self.endpoints.read().clone()
+        self.endpoints.read().iter().filter(|endpoint| endpoint.is_served()).cloned().collect()
     }
 
     pub(crate) fn partitions(&self) -> Range<usize> {
@@ -55,12 +79,28 @@ impl Writer {
         partition_of(key, self.queues.len())
     }
 
-    /// Hands `event` to its partition's committer. Dropping the future does not take it back.
-    pub(crate) async fn accept(
+    /// Hands an event to its partition's committer. Dropping the future does not take it back.
+    pub(crate) async fn offer(
+        &self,
+        endpoint: &Endpoint,
+        offer: Offer,
+    ) -> Result<Admission, Refused> {
+        // The two keys may be in different partitions, so this cannot share the accept's commit.
+        if let Some(key) = offer.former_key
+            && self.accept(endpoint, NewEvent::lookup(key), None).await? == Admission::Duplicate
+            // A store that was down at the start has only now shown whether it has such keys.
+            && self.store.upgraded_at().is_some()
+        {
+            return Ok(Admission::Duplicate);
+        }
+        self.accept(endpoint, offer.event, offer.bytes).await
+    }
+
+    async fn accept(
         &self,
         endpoint: &Endpoint,
         event: NewEvent,
-        bytes: Option<Reservation>,
+        bytes: Option<Arc<Reservation>>,
     ) -> Result<Admission, Refused> {
         let (reply, admission) = oneshot::channel();
         let queue = &self.queues[self.partition(event.key)];
@@ -72,9 +112,18 @@ impl Writer {
         admission.await.map_err(|_| Refused::ShuttingDown)
     }
 
-    /// Whether the store remembers `key`.
-    pub(crate) async fn knows(&self, endpoint: &Endpoint, key: Key) -> Result<bool, Refused> {
-        Ok(self.accept(endpoint, NewEvent::lookup(key), None).await? == Admission::Duplicate)
+    /// Whether the last commit in the partition of `key` has failed.
+    pub(crate) fn has_failed(&self, key: Key) -> bool {
+        self.queues[self.partition(key)].trouble.lock().is_some()
+    }
+
+    /// Whether it has, or the present one has been found slow.
+    pub(crate) fn is_failing(&self, key: Key) -> bool {
+        self.queues[self.partition(key)].is_failing.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_slow(&self, key: Key) {
+        self.queues[self.partition(key)].is_failing.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn run_ended(&self, lease: Lease) {
@@ -110,13 +159,7 @@ impl Writer {
         let parts = self.partitions().map(|partition| in_time(self.store.stats(partition)));
         let mut totals: BTreeMap<String, Stats> = BTreeMap::new();
         for part in try_join_all(parts).await?.into_iter().flatten() {
-            let total = totals.entry(part.endpoint.clone()).or_insert(Stats::new(part.endpoint));
-            total.waiting += part.waiting;
-            total.running += part.running;
-            total.dead += part.dead;
-            total.done += part.done;
-            total.oldest_waiting = total.oldest_waiting.max(part.oldest_waiting);
-            total.warning = total.warning.take().or(part.warning);
+            totals.entry(part.endpoint.clone()).or_insert(Stats::new(&part.endpoint)).add(part);
         }
         Ok(totals.into_values().collect())
     }

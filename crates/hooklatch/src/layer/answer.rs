@@ -12,6 +12,8 @@ use crate::commit::Refused;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Answer {
     Accepted,
+    /// Accepted into the spool. The sender is not told of the difference.
+    Spooled,
     Duplicate,
     Ignored,
     Handshake,
@@ -51,6 +53,9 @@ pub enum Rejection {
     /// 503: the backlog is at its limit, or the store has no space.
     #[error("the backlog is at its limit, or the store has no space")]
     StoreFull,
+    /// 503: the store did not take it, and the spool is full.
+    #[error("the store did not take it, and the spool is at its limit or its disk is full")]
+    SpoolFull,
     /// 503: the worker was never started.
     #[error(
         "the worker has not been started: call `worker.spawn(router)` or `worker.accept_only()`"
@@ -64,7 +69,7 @@ pub enum Rejection {
 impl Answer {
     pub(crate) fn code(self) -> &'static str {
         match self {
-            Self::Accepted => "accepted",
+            Self::Accepted | Self::Spooled => "accepted",
             Self::Duplicate => "duplicate",
             Self::Ignored => "ignored",
             Self::Handshake => "handshake",
@@ -90,6 +95,7 @@ impl Rejection {
             Self::LookupFailed => "lookup_failed",
             Self::StoreUnavailable => "store_unavailable",
             Self::StoreFull => "store_full",
+            Self::SpoolFull => "spool_full",
             Self::NoWorker => "no_worker",
             Self::ShuttingDown => "shutting_down",
         }

@@ -85,6 +85,7 @@ impl<'a> Gate<'a> {
         meters.ack_time.record(self.started.elapsed());
         match outcome {
             Answer::Accepted => meters.accepted.add(1),
+            Answer::Spooled => meters.spooled.add(1),
             Answer::Duplicate => meters.duplicate.add(1),
             _ => meters.deliveries(outcome.code(), "").add(1),
         }

@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 use http_body_util::Full;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 use tower::{Layer, Service};
 
 use super::answer::{Answer, Rejection};
@@ -22,9 +22,10 @@ use super::secrets::Secrets;
 use super::uploads::{Upload, Uploads};
 use super::{headers, route};
 use crate::call::{BoxError, Call};
-use crate::commit::{Endpoint, Settings, Writer};
+use crate::commit::{Endpoint, Offer, Settings, Writer};
 use crate::event::Event;
 use crate::pattern;
+use crate::spool::{Placed, Spool};
 use crate::store::{Admission, NewEvent, Payload};
 
 /// Verifies, dedupes, stores and acks deliveries, and later runs the route that it wraps.
@@ -47,6 +48,7 @@ pub struct InboxLayer(Arc<Config>);
 #[derive(Clone)]
 struct Config {
     writer: Arc<Writer>,
+    spool: Option<Arc<Spool>>,
     uploads: Arc<Uploads>,
     endpoint: Arc<Endpoint>,
     secrets: Secrets,
@@ -70,6 +72,7 @@ pub struct InboxService<S> {
 impl InboxLayer {
     pub(crate) fn new(
         writer: Arc<Writer>,
+        spool: Option<Arc<Spool>>,
         uploads: Arc<Uploads>,
         endpoint: Arc<Endpoint>,
         secrets: Secrets,
@@ -77,6 +80,7 @@ impl InboxLayer {
         let (types, kept_headers, limits, applied) = Default::default();
         Self(Arc::new(Config {
             writer,
+            spool,
             uploads,
             endpoint,
             secrets,
@@ -221,8 +225,7 @@ impl Config {
             head.header(name, value);
         }
         let event = gate.event(key, head);
-        let stored = timeout_at(gate.deadline, self.store(&event, former_key, body, upload)).await;
-        Ok(match stored.unwrap_or(Err(Rejection::StoreUnavailable)) {
+        Ok(match self.store(&event, former_key, body, upload, gate.deadline).await {
             Ok(outcome) => {
                 gate.record(outcome, Some(&event));
                 outcome.response()
@@ -237,6 +240,7 @@ impl Config {
         former_key: Option<Key>,
         body: Bytes,
         upload: Upload<'_>,
+        deadline: Instant,
     ) -> Result<Answer, Rejection> {
         if let Some(patterns) = &self.types
             && let Some(event_type) = event.event_type()
@@ -247,18 +251,25 @@ impl Config {
         let head = event.head.bytes();
         let retention = self.secrets.provider().retention();
         let event = NewEvent::new(event.key, retention, Payload { head, body });
-        let bytes = upload.into_queued(event.payload.size())?;
-        // The two keys may be in different partitions, so this cannot share the accept's commit.
-        if let Some(key) = former_key
-            && self.writer.knows(&self.endpoint, key).await?
-        {
-            return Ok(Answer::Duplicate);
-        }
-        match self.writer.accept(&self.endpoint, event, Some(bytes)).await? {
-            Admission::New => Ok(Answer::Accepted),
-            Admission::Duplicate => Ok(Answer::Duplicate),
-            Admission::Full => Err(Rejection::StoreFull),
-            Admission::Unsafe => Err(Rejection::StoreUnavailable),
+        let bytes = Some(Arc::new(upload.into_queued(event.payload.size())?));
+        let offer = Offer { event, former_key, bytes };
+        let placed = match &self.spool {
+            // Boxed, so that an inbox without a spool does not pay for its size.
+            Some(spool) => Box::pin(spool.accept(&self.endpoint, offer, deadline)).await?,
+            None => match timeout_at(deadline, self.writer.offer(&self.endpoint, offer)).await {
+                Ok(admission) => Placed::Store(admission?),
+                Err(_) => Placed::Nowhere,
+            },
+        };
+        match placed {
+            Placed::Store(Admission::New) => Ok(Answer::Accepted),
+            Placed::Spool(Admission::New) => Ok(Answer::Spooled),
+            Placed::Store(Admission::Duplicate) | Placed::Spool(Admission::Duplicate) => {
+                Ok(Answer::Duplicate)
+            }
+            Placed::Store(Admission::Full) => Err(Rejection::StoreFull),
+            Placed::Spool(_) => Err(Rejection::SpoolFull),
+            Placed::Store(Admission::Unsafe) | Placed::Nowhere => Err(Rejection::StoreUnavailable),
         }
     }
 }

@@ -141,4 +141,13 @@ impl Stats {
     pub fn backlog(&self) -> u64 {
         self.waiting + self.running
     }
+
+    pub(crate) fn add(&mut self, part: Self) {
+        self.waiting += part.waiting;
+        self.running += part.running;
+        self.dead += part.dead;
+        self.done += part.done;
+        self.oldest_waiting = self.oldest_waiting.max(part.oldest_waiting);
+        self.warning = self.warning.take().or(part.warning);
+    }
 }

@@ -17,6 +17,7 @@ use super::shutdown::{Tasks, WorkerHandle};
 use crate::commit::{self, Phase, Writer};
 use crate::gauges;
 use crate::record::Record;
+use crate::spool::Spool;
 
 /// The least time between two wake-ups by other processes, so that a busy one costs little.
 const WAKE_INTERVAL: Duration = Duration::from_millis(20);
@@ -25,15 +26,16 @@ const WAKE_INTERVAL: Duration = Duration::from_millis(20);
 #[must_use = "deliveries get a 503 until you call `spawn` or `accept_only`"]
 pub struct Worker {
     writer: Arc<Writer>,
+    spool: Option<Arc<Spool>>,
     lease_time: Duration,
     drain_timeout: Duration,
     on_dead_letter: Option<Callback>,
 }
 
 impl Worker {
-    pub(crate) fn new(writer: Arc<Writer>) -> Self {
+    pub(crate) fn new(writer: Arc<Writer>, spool: Option<Arc<Spool>>) -> Self {
         let (lease_time, drain_timeout) = (Duration::from_secs(15), Duration::from_secs(20));
-        Self { writer, lease_time, drain_timeout, on_dead_letter: None }
+        Self { writer, spool, lease_time, drain_timeout, on_dead_letter: None }
     }
 
     /// How long an event stays with a worker that has stopped renewing it, from 100 ms to an hour.
@@ -43,7 +45,7 @@ impl Worker {
         self
     }
 
-    /// How long a shutdown lets running handlers finish. Default: 20 s.
+    /// How long a shutdown lets running handlers finish, and the spool be forwarded. Default: 20 s.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
         self.drain_timeout = timeout;
         self
@@ -88,7 +90,7 @@ impl Worker {
     }
 
     fn start(self, phase: Phase, router: Caller) -> WorkerHandle {
-        let Self { writer, lease_time, drain_timeout, on_dead_letter } = self;
+        let Self { writer, spool, lease_time, drain_timeout, on_dead_letter } = self;
         let ended = CancellationToken::new();
         let context = Arc::new(Context {
             writer: writer.clone(),
@@ -103,6 +105,10 @@ impl Worker {
         let (mut committers, mut helpers) = (JoinSet::new(), JoinSet::new());
         helpers.spawn(context.pool.clone().supervise());
         helpers.spawn(gauges::refresh(writer.clone()));
+        if let Some(spool) = &spool {
+            committers.spawn(spool.start());
+            helpers.spawn(gauges::refresh_spool(writer.clone(), spool.clone()));
+        }
         for partition in writer.partitions() {
             committers.spawn(commit::drive(
                 writer.clone(),
@@ -117,7 +123,7 @@ impl Worker {
         WorkerHandle::new(
             writer,
             drain_timeout,
-            Tasks { committers, helpers, _callbacks: ended.drop_guard() },
+            Tasks { spool, committers, helpers, _callbacks: ended.drop_guard() },
         )
     }
 }

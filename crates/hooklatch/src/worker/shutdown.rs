@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::commit::{Phase, Writer};
+use crate::spool::Spool;
 use crate::store::Stats;
 
 /// How long the last results may take to be written: one store call, and a little more.
@@ -28,6 +29,7 @@ pub struct WorkerHandle {
 
 /// All that a worker has running. Dropping it cancels them.
 pub(super) struct Tasks {
+    pub(super) spool: Option<Arc<Spool>>,
     pub(super) committers: JoinSet<()>,
     pub(super) helpers: JoinSet<()>,
     pub(super) _callbacks: DropGuard,
@@ -43,6 +45,11 @@ pub enum ShutdownError {
     /// This many events were unfinished in a store that dies with the process.
     #[error("{0} unfinished event(s) are abandoned, because the store is not durable")]
     Abandoned(u64),
+    /// The store did not take this many spooled events.
+    #[error(
+        "{0} acked event(s) are left in the spool: keep its file for the next start, or run `hooklatch forward` on it"
+    )]
+    Spooled(u64),
 }
 
 impl WorkerHandle {
@@ -64,7 +71,7 @@ impl WorkerHandle {
     /// using up an attempt.
     ///
     /// Call it once the server has stopped: later deliveries get a 503. With a store that is not
-    /// durable, it first works through the backlog.
+    /// durable, it first works through the backlog. A spool is forwarded for as long as the drain lasts.
     ///
     /// Dropping the future, as a `select!` or a timeout does, ends the drain at once, and the rest
     /// happens in the background. The drain of a store that is not durable goes on, since its
@@ -90,15 +97,16 @@ async fn supervise(
 ) -> Result<(), ShutdownError> {
     begin.cancelled().await;
     tracing::info!("the worker is draining");
-    let is_durable = writer.store.is_durable();
+    let (is_durable, spool) = (writer.store.is_durable(), tasks.spool.take());
     tokio::select! {
-        drained = timeout(drain_timeout, drain(&writer)) => if drained.is_err() {
-            tracing::warn!("the drain timeout has passed: cancelling the handlers that still run");
+        drained = timeout(drain_timeout, drain(&writer, spool.as_deref())) => if drained.is_err() {
+            tracing::warn!("the drain timeout has passed: cancelling what still runs");
         },
         () = hurry.cancelled(), if is_durable => {}
     }
 
     writer.enter(Phase::Closed);
+    spool.iter().for_each(|spool| spool.close());
     let deadline = Instant::now() + FLUSH_TIMEOUT;
     let is_flushed = timeout_at(deadline, all_end_well(&mut tasks.committers)).await == Ok(true);
     // The last commit may have made dead letters, whose callbacks get the rest of the time.
@@ -108,10 +116,15 @@ async fn supervise(
     tasks.helpers.shutdown().await;
 
     let stats = if is_durable { Vec::new() } else { writer.stats().await.unwrap_or_default() };
-    let error = match stats.iter().map(Stats::backlog).sum() {
-        0 if is_flushed => return Ok(()),
-        0 => ShutdownError::NotFlushed,
-        abandoned => ShutdownError::Abandoned(abandoned),
+    let spooled = match &spool {
+        Some(spool) => spool.stats().await.unwrap_or_default(),
+        None => Vec::new(),
+    };
+    let error = match [stats, spooled].map(|stats| stats.iter().map(Stats::backlog).sum()) {
+        [0, 0] if is_flushed => return Ok(()),
+        [0, 0] => ShutdownError::NotFlushed,
+        [0, spooled] => ShutdownError::Spooled(spooled),
+        [abandoned, _] => ShutdownError::Abandoned(abandoned),
     };
     if hurry.is_cancelled() {
         tracing::error!("{error}");
@@ -128,8 +141,12 @@ fn stop_taking_work(writer: &Writer) {
     });
 }
 
-async fn drain(writer: &Writer) {
+async fn drain(writer: &Writer, spool: Option<&Spool>) {
     stop_taking_work(writer);
+    // The spool's disk may go with this process, so a store that is down gets the whole time.
+    if let Some(spool) = spool {
+        let _ = spool.until_empty().await;
+    }
     if writer.phase() == Phase::Emptying {
         // What this leaves undone is counted at the end.
         let _ = writer.until_empty().await;

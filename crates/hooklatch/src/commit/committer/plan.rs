@@ -96,6 +96,10 @@ impl<R: Runner> Committer<R> {
         }
         for index in 0..self.backlogs.len() {
             let backlog = &mut self.backlogs[index];
+            if !backlog.endpoint.is_served() {
+                backlog.due_at = None;
+                continue;
+            }
             let is_due = backlog.is_due(now);
             let entry = draft.iter().find(|(_, awaited)| awaited.endpoint == index);
             // With no backlog, it asks only for its accepts, and leaves slots for other commits.

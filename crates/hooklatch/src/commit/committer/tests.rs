@@ -67,6 +67,7 @@ impl Bench {
         };
         let mut committer = Committer::new(config, runs.clone(), now);
         let endpoint = Endpoint::new(Monitor::new("e", None), 0, [Queue::default()].into());
+        endpoint.is_served.store(true, std::sync::atomic::Ordering::Relaxed);
         endpoint.configure(|settings| settings.concurrency = 4);
         committer.add_endpoints(&[Arc::new(endpoint)], now);
         let mut bench = Self { committer, runs, phase: Phase::Working, now };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::Error;
-use super::format::{self, APPLICATION_ID};
+use super::format::{self, Kind};
 use super::keys::KeyIndex;
 use super::log::{LOG_BYTES, Log, Opened, wait_for_lock};
 use super::mounts;
@@ -27,10 +27,10 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub(super) fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
+    pub(super) fn open(path: &Path, kind: Kind, create: bool) -> Result<Self, StoreError> {
         let started = Instant::now();
         loop {
-            match Self::try_open(path, create) {
+            match Self::try_open(path, kind, create) {
                 // SQLite does not wait when two processes switch a new file to WAL at once.
                 Err(error)
                     if error.code() == Some(ErrorCode::DatabaseBusy)
@@ -51,7 +51,7 @@ impl Database {
         }
     }
 
-    fn try_open(path: &Path, create: bool) -> Result<Self, Error> {
+    fn try_open(path: &Path, kind: Kind, create: bool) -> Result<Self, Error> {
         let config = |fault: &str| {
             Error::from(StoreError::Config(format!("{}: {fault}", path.display()).into()))
         };
@@ -83,7 +83,15 @@ impl Database {
         let is_empty = match identify(&connection)? {
             (0, 0) if create => true,
             (0, 0) => return Err(not_found()),
-            (APPLICATION_ID, _) => false,
+            (id, _) if id == kind as i64 => false,
+            (id, _) if id == Kind::Store as i64 => {
+                return Err(config("it is a store, and not a spool"));
+            }
+            (id, _) if id == Kind::Spool as i64 => {
+                return Err(config(
+                    "it is a spool, whose events `hooklatch forward` takes to their store",
+                ));
+            }
             _ => {
                 return Err(config(
                     "it is another program's database: give hooklatch a file of its own",
@@ -107,7 +115,7 @@ impl Database {
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have got here first.
             if identify(&transaction)? == (0, 0) {
-                format::create(&transaction)?;
+                format::create(&transaction, kind)?;
             }
             transaction.commit()?;
         }

@@ -8,16 +8,20 @@ use super::error::Error;
 use crate::store::clock::system_time;
 use crate::store::error::{FORMAT, StoreError};
 
-/// "hklt", in the file's header.
-pub(super) const APPLICATION_ID: i64 = 0x686b_6c74;
+/// What a file is for. The number is the application id in its header: "hklt" or "hksp".
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Store = 0x686b_6c74,
+    Spool = 0x686b_7370,
+}
 
 /// Format 2 reads the rows of format 1 as they are, so the upgrade takes no longer on a large file.
 const FORMAT_2: &str =
     "CREATE TABLE upgrades (from_format INTEGER NOT NULL, at INTEGER NOT NULL) STRICT";
 
-pub(super) fn create(transaction: &Connection) -> Result<(), Error> {
+pub(super) fn create(transaction: &Connection, kind: Kind) -> Result<(), Error> {
     transaction.execute_batch(include_str!("schema.sql"))?;
-    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "application_id", kind as i64)?;
     transaction.execute_batch(FORMAT_2)?;
     Ok(transaction.pragma_update(None, "user_version", FORMAT)?)
 }

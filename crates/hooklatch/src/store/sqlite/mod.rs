@@ -23,6 +23,7 @@ use tokio::sync::Mutex;
 
 use self::error::Error;
 use self::file::Database;
+use self::format::Kind;
 use super::{Batch, Cause, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
 use crate::threads::Threads;
 
@@ -35,6 +36,7 @@ type SystemClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 #[derive(Clone)]
 pub struct SqliteStore {
     path: Arc<Path>,
+    kind: Kind,
     clock: SystemClock,
     upgraded_at: Option<SystemTime>,
     threads: Arc<Threads>,
@@ -45,12 +47,12 @@ pub struct SqliteStore {
 impl SqliteStore {
     /// Opens the store at `path`, or creates it there, readable by its owner only.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
-        Self::start(path.as_ref(), true).await
+        Self::start(path.as_ref(), Kind::Store, true).await
     }
 
     /// Opens the store at `path`, and never creates one.
     pub async fn open_existing(path: impl AsRef<Path>) -> Result<Self, StoreError> {
-        Self::start(path.as_ref(), false).await
+        Self::start(path.as_ref(), Kind::Store, false).await
     }
 
     /// Replaces the system clock, for tests.
@@ -59,7 +61,11 @@ impl SqliteStore {
         Self { clock: Arc::new(now), ..self }
     }
 
-    async fn start(path: &Path, create: bool) -> Result<Self, StoreError> {
+    pub(crate) async fn open_spool(path: &Path) -> Result<Self, StoreError> {
+        Self::start(path, Kind::Spool, true).await
+    }
+
+    async fn start(path: &Path, kind: Kind, create: bool) -> Result<Self, StoreError> {
         if path.as_os_str().is_empty() || path == ":memory:" {
             return Err(StoreError::Config(
                 "SQLite needs a file's path. For no file, use the memory store".into(),
@@ -71,9 +77,10 @@ impl SqliteStore {
         let path: Arc<Path> = path.into();
         let opening = path.clone();
         let threads = Arc::new(Threads::new());
-        let database = blocking(&threads, move || Database::open(&opening, create)).await?;
+        let database = blocking(&threads, move || Database::open(&opening, kind, create)).await?;
         Ok(Self {
             path,
+            kind,
             threads,
             upgraded_at: database.upgraded_at,
             clock: Arc::new(SystemTime::now),
@@ -87,9 +94,10 @@ impl SqliteStore {
     ) -> Result<T, StoreError> {
         // Callers wait here and not on a thread, so those that give up leave nothing behind.
         let mut slot = self.database.clone().lock_owned().await;
-        let (path, clock) = (self.path.clone(), self.clock.clone());
+        let (path, kind, clock) = (self.path.clone(), self.kind, self.clock.clone());
         blocking(&self.threads, move || {
-            let mut database = slot.take().map_or_else(|| Database::open(&path, false), Ok)?;
+            let mut database =
+                slot.take().map_or_else(|| Database::open(&path, kind, false), Ok)?;
             let result = job(&mut database, &*clock);
             if !result.as_ref().is_err_and(Error::needs_reopening) {
                 *slot = Some(database);

@@ -1,0 +1,93 @@
+//! Forwarding. To the spool's committer it is a run like a handler's, so leases, batches and the
+//! bounds on memory all apply. A run offers its event until the store has it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::future::{AbortHandle, Abortable};
+use tokio::time::{sleep, timeout};
+
+use super::parcel;
+use crate::commit::{Conclusion, Endpoint, Lease, Offer, Runner, Slot, Stop, Writer};
+use crate::store::{Admission, Change, Row, State};
+
+/// The wait after the store has said that it is full or unsafe.
+const PAUSE: Duration = Duration::from_secs(1);
+/// An event this large may be the very reason that commits fail, as with a host's limit on requests.
+const LARGE_BYTES: usize = 256 << 10;
+/// So it is offered for this long, and then left out for this long, while all others go on.
+const LARGE_TURN: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
+
+pub(super) struct Forwarder {
+    pub(super) spool: Arc<Writer>,
+    pub(super) store: Arc<Writer>,
+}
+
+pub(super) struct Run {
+    abort: AbortHandle,
+    is_stored: Arc<AtomicBool>,
+    _slot: Slot,
+}
+
+impl Runner for Forwarder {
+    type Run = Run;
+
+    fn start(&self, lane: &Arc<Endpoint>, row: Row, slot: Slot) -> (Run, Duration) {
+        let (spool, store, lease) = (self.spool.clone(), self.store.clone(), Lease::of(&row));
+        let endpoint = store.accepting_endpoint(parcel::endpoint_of(lane.name()));
+        let (abort, registration) = AbortHandle::new_pair();
+        let is_stored = Arc::new(AtomicBool::new(false));
+        let run = Run { abort, is_stored: is_stored.clone(), _slot: slot };
+        tokio::spawn(async move {
+            let forwarding = forward(&store, &endpoint, parcel::unwrap(row));
+            is_stored
+                .store(Abortable::new(forwarding, registration).await.is_ok(), Ordering::Release);
+            spool.run_ended(lease);
+        });
+        (run, Duration::MAX)
+    }
+
+    fn dispatch(&self, _: bool) {}
+
+    fn stop(&self, run: &mut Run, _: Stop) {
+        run.abort.abort();
+    }
+
+    fn conclude(&self, run: Run) -> Conclusion {
+        if run.is_stored.load(Ordering::Acquire) {
+            return Change::Remove.into();
+        }
+        let (state, delay) = (State::Waiting, Duration::ZERO);
+        Change::Set { state, delay, attempts: 0, lapses: 0, reason: None, head: None }.into()
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.abort.abort();
+    }
+}
+
+/// An offer stays in the store's queue through an outage, and so is what finds the store back.
+async fn forward(store: &Writer, endpoint: &Endpoint, offer: Offer) {
+    loop {
+        let answer = if offer.event.payload.size() < LARGE_BYTES {
+            store.offer(endpoint, offer.clone()).await
+        } else {
+            while store.has_failed(offer.event.key) {
+                sleep(PAUSE).await;
+            }
+            let Ok(answer) = timeout(LARGE_TURN.0, store.offer(endpoint, offer.clone())).await
+            else {
+                sleep(LARGE_TURN.1).await;
+                continue;
+            };
+            answer
+        };
+        if matches!(answer, Ok(Admission::New | Admission::Duplicate)) {
+            return;
+        }
+        sleep(PAUSE).await;
+    }
+}
