@@ -1,7 +1,7 @@
 //! One route for many Fanvue creators, each with secrets of their own.
 //!
 //! A creator's secrets are the lines of the file `secrets/CREATOR`. Add a creator, or rotate a
-//! secret, while it runs. In a real service the lookup is a query or a cache.
+//! secret, while it runs. In a real service the lookup is a query. Its answers are cached.
 
 use std::io::{self, ErrorKind};
 

@@ -1,9 +1,11 @@
 //! The steps that both layers share: read, verify, identify.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hooklatch_providers::{Key, Provider, Verifier};
+use hooklatch_providers::{Key, Refusal, Verifier};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use http_body::Body;
@@ -11,8 +13,11 @@ use http_body_util::Full;
 use tokio::time::Instant;
 
 use super::answer::{Answer, Rejection};
+use super::request_head::RequestHead;
 use super::route;
-use super::secrets::{RequestHead, Resolver, Secrets, Source};
+use super::secrets::{Secrets, Source};
+use super::tenant_cache::Known;
+use super::tenants::Tenants;
 use super::uploads::{Upload, Uploads};
 use crate::event::{Event, HeadWriter, Tag, log_event};
 use crate::monitor::{Monitor, Streak};
@@ -25,6 +30,8 @@ pub(super) struct Gate<'a> {
     /// When to give up and answer 503, so that the answer still reaches the sender.
     pub(super) deadline: Instant,
     pub(super) wants_former_key: bool,
+    /// The tenant that the request names, once that is known.
+    tenant: Option<Arc<Known>>,
 }
 
 /// An authentic delivery. Only the gate makes one.
@@ -46,7 +53,14 @@ impl<'a> Gate<'a> {
     pub(super) fn new(monitor: &'a Monitor, secrets: &'a Secrets) -> Self {
         let started = Instant::now();
         let allowed = secrets.provider().timeout().min(Duration::from_secs(3600)) * 4 / 5;
-        Self { monitor, secrets, started, deadline: started + allowed, wants_former_key: false }
+        Self {
+            monitor,
+            secrets,
+            started,
+            deadline: started + allowed,
+            wants_former_key: false,
+            tenant: None,
+        }
     }
 
     pub(super) fn upload<'u>(&self, uploads: &'u Uploads) -> Upload<'u> {
@@ -55,7 +69,7 @@ impl<'a> Gate<'a> {
 
     /// The authentic event in a request, or else the answer to it.
     pub(super) async fn pass(
-        &self,
+        &mut self,
         upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
@@ -92,7 +106,7 @@ impl<'a> Gate<'a> {
         match event {
             Some(event) => {
                 log_event!(debug, event, outcome = outcome.code(), "answered");
-                self.monitor.succeeded();
+                self.monitor.succeeded(self.tenant());
             }
             // Anyone can send a handshake, so it says nothing about the sender.
             None => tracing::debug!(endpoint = &**name, outcome = outcome.code(), "answered"),
@@ -123,15 +137,19 @@ impl<'a> Gate<'a> {
             None => tracing::debug!(endpoint, status, reason, "{rejection}"),
         }
         if event.is_some() || rejection == Rejection::LookupFailed {
-            self.monitor.extend(Streak::Failures);
+            self.monitor.extend(Streak::Failures, self.tenant());
         } else if rejection.status() == StatusCode::UNAUTHORIZED {
-            self.monitor.extend(Streak::Refusals);
+            self.monitor.extend(Streak::Refusals, self.tenant());
         }
         rejection.response()
     }
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_ref().map(|known| known.id.as_str())
+    }
+
     async fn check(
-        &self,
+        &mut self,
         upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
@@ -140,20 +158,58 @@ impl<'a> Gate<'a> {
             return Err(Rejection::NotPost.into());
         }
         let body = upload.read(body).await?;
-
-        let looked_up;
-        let (tenant, verifier) = match &self.secrets.0 {
-            Source::Fixed(verifier) => (None, verifier),
-            Source::PerTenant(provider, resolver) => {
-                // A probe comes before its tenant exists.
-                if let Some(answer) = provider.probe(&body) {
-                    return Err(NoEvent::Handshake(Box::new(answer)));
-                }
-                looked_up =
-                    self.look_up(provider, &**resolver, RequestHead::of(parts), upload).await?;
-                (Some(looked_up.0), &looked_up.1)
+        match &self.secrets.0 {
+            Source::Fixed(verifier) => self.verify(verifier, parts, body),
+            // Boxed, so that a layer with fixed secrets does not pay for its size.
+            Source::PerTenant(tenants) => {
+                Box::pin(self.check_tenant(tenants, upload, parts, body)).await
             }
-        };
+        }
+    }
+
+    async fn check_tenant(
+        &mut self,
+        tenants: &Arc<Tenants>,
+        upload: &mut Upload<'_>,
+        parts: &mut Parts,
+        body: Bytes,
+    ) -> Result<Authentic, NoEvent> {
+        // A probe comes before its tenant exists.
+        if let Some(answer) = tenants.provider.probe(&body) {
+            return Err(NoEvent::Handshake(Box::new(answer)));
+        }
+        let head = RequestHead::of(parts, tenants.reads.clone());
+        let (known, is_current) =
+            upload.wait(tenants.find(&head)).await?.ok_or(Rejection::LookupFailed)??;
+        let verified = self.verify_as(known, parts, body.clone());
+        let is_wrong =
+            matches!(verified, Err(NoEvent::Rejected(Rejection::Refused(Refusal::WrongSignature))));
+        if is_current || !is_wrong {
+            return verified;
+        }
+        match upload.wait(tenants.find_again(&head)).await?.ok_or(Rejection::LookupFailed)? {
+            Some(known) => self.verify_as(known?, parts, body),
+            None => verified,
+        }
+    }
+
+    fn verify_as(
+        &mut self,
+        known: Arc<Known>,
+        parts: &Parts,
+        body: Bytes,
+    ) -> Result<Authentic, NoEvent> {
+        self.tenant = Some(known.clone());
+        self.verify(&known.verifier, parts, body)
+            .inspect(|_| known.is_proven.store(true, Ordering::Relaxed))
+    }
+
+    fn verify(
+        &self,
+        verifier: &Verifier,
+        parts: &Parts,
+        body: Bytes,
+    ) -> Result<Authentic, NoEvent> {
         if let Some(answer) = verifier.handshake(&parts.headers, &body) {
             return Err(NoEvent::Handshake(Box::new(answer)));
         }
@@ -161,41 +217,16 @@ impl<'a> Gate<'a> {
         let delivery = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?;
         let (identity, endpoint) = (delivery.identity(), &self.monitor.name);
         let template = route::template(&parts.extensions);
-        let key = identity.key(endpoint, template.map(route::shape).as_deref(), tenant.as_deref());
+        let key = identity.key(endpoint, template.map(route::shape).as_deref(), self.tenant());
         let former_key = (self.wants_former_key)
-            .then(|| delivery.former_identity().key(endpoint, template, tenant.as_deref()))
+            .then(|| delivery.former_identity().key(endpoint, template, self.tenant()))
             .filter(|former_key| *former_key != key);
         let mut head = HeadWriter::new(verifier.provider().now());
         head.time(Tag::OccurredAt, identity.time());
         head.text(Tag::Id, identity.id());
         head.text(Tag::Type, identity.event_type());
-        head.text(Tag::Tenant, tenant.as_deref());
+        head.text(Tag::Tenant, self.tenant());
         Ok(Authentic { key, former_key, head, body })
-    }
-
-    async fn look_up(
-        &self,
-        provider: &Provider,
-        resolver: &Resolver,
-        head: RequestHead,
-        upload: &mut Upload<'_>,
-    ) -> Result<(String, Verifier), Rejection> {
-        let found =
-            upload.wait(resolver(head)).await?.ok_or(Rejection::LookupFailed)?.and_then(|tenant| {
-                let Some(tenant) = tenant else { return Ok(None) };
-                let verifier = provider.clone().secrets(&tenant.secrets);
-                let verifier =
-                    verifier.map_err(|error| format!("tenant {:?}: {error}", tenant.id))?;
-                Ok(Some((tenant.id, verifier)))
-            });
-        let found = found.map_err(|error| {
-            if self.monitor.throttle.allows("lookup error") {
-                // The error may quote the request, so it is escaped.
-                tracing::error!(endpoint = &*self.monitor.name, error = ?error.to_string(), "secret lookup failed");
-            }
-            Rejection::LookupFailed
-        });
-        found?.ok_or(Rejection::UnknownTenant)
     }
 }
 

@@ -5,13 +5,17 @@ mod evictable;
 mod gate;
 mod headers;
 mod inbox;
+mod request_head;
 mod route;
 mod secrets;
+mod tenant_cache;
+mod tenants;
 mod uploads;
 mod verify;
 
 pub use self::answer::Rejection;
 pub use self::inbox::{InboxLayer, InboxService};
-pub use self::secrets::{IntoSecrets, RequestHead, Secrets, Tenant};
+pub use self::request_head::RequestHead;
+pub use self::secrets::{IntoSecrets, Secrets, Tenant};
 pub(crate) use self::uploads::Uploads;
 pub use self::verify::{VerifyLayer, VerifyService};

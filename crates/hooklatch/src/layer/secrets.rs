@@ -3,15 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::future::{FutureExt, TryFutureExt};
 use hooklatch_providers::{Provider, Verifier};
-use http::request::Parts;
-use http::{HeaderMap, Uri};
 
-use super::route;
-use crate::call::BoxError;
+use super::request_head::RequestHead;
+use super::tenants::Tenants;
 
-/// The secrets that a layer verifies with: a fixed [`Verifier`], or a lookup for each request.
+/// The secrets that a layer verifies with: a fixed [`Verifier`], or each tenant's own.
+///
+/// Clones share one cache.
 #[derive(Clone)]
 pub struct Secrets(pub(super) Source);
 
@@ -34,32 +34,25 @@ mod sealed {
 #[derive(Clone)]
 pub(super) enum Source {
     Fixed(Verifier),
-    PerTenant(Provider, Arc<Resolver>),
+    PerTenant(Arc<Tenants>),
 }
-
-pub(super) type Resolver =
-    dyn Fn(RequestHead) -> BoxFuture<'static, Result<Option<Tenant>, BoxError>> + Send + Sync;
 
 /// One of many senders behind a route, with the secrets that are valid for it now.
 #[derive(Clone)]
 pub struct Tenant {
-    pub(super) id: String,
-    pub(super) secrets: Vec<String>,
-}
-
-/// What a resolver sees of a request. **None of it is verified yet.**
-#[derive(Clone)]
-pub struct RequestHead {
-    uri: Uri,
-    headers: HeaderMap,
-    params: Vec<(String, String)>,
+    id: String,
+    secrets: Vec<String>,
 }
 
 impl Secrets {
-    /// Asks `resolver` for each request's tenant and secrets, so they can change without a restart.
+    /// Asks `resolver` for a request's tenant and secrets, so they can change without a restart.
     ///
-    /// `Ok(None)` means an unknown tenant, and answers 401. An error, an unusable secret, or no
-    /// result within the sender's timeout answers 503. Errors are logged, so keep secrets out of them.
+    /// An answer is used for 10 s, for all requests that agree on what the resolver reads of them.
+    /// A wrong signature asks again, so a new secret works at once. While lookups fail or are slow,
+    /// the last answer is used for up to a day.
+    ///
+    /// `Ok(None)` means an unknown tenant, and answers 401. An unusable secret answers 503, and so
+    /// does an error with no earlier answer. Errors are logged, so keep secrets out of them.
     ///
     /// ```
     /// use hooklatch::{Provider, RequestHead, Secrets, Tenant};
@@ -88,13 +81,23 @@ impl Secrets {
             + Send
             + 'static,
     {
-        Self(Source::PerTenant(provider, Arc::new(move |head| resolver(head).boxed())))
+        let split = |tenant: Option<Tenant>| tenant.map(|tenant| (tenant.id, tenant.secrets));
+        let resolver = Box::new(move |head| resolver(head).map_ok(split).boxed());
+        Self(Source::PerTenant(Arc::new(Tenants::new(provider, resolver))))
+    }
+
+    /// Drops what this process has cached for the tenant of this id. Call it after revoking a secret,
+    /// which would otherwise work for 10 s more, or for as long as lookups fail.
+    pub fn forget(&self, tenant: &str) {
+        if let Source::PerTenant(tenants) = &self.0 {
+            tenants.forget(tenant);
+        }
     }
 
     pub(crate) fn provider(&self) -> &Provider {
         match &self.0 {
             Source::Fixed(verifier) => verifier.provider(),
-            Source::PerTenant(provider, _) => provider,
+            Source::PerTenant(tenants) => &tenants.provider,
         }
     }
 }
@@ -118,31 +121,6 @@ impl Tenant {
     }
 }
 
-impl RequestHead {
-    pub(super) fn of(parts: &mut Parts) -> Self {
-        Self {
-            uri: route::full_uri(parts).clone(),
-            headers: parts.headers.clone(),
-            params: route::params(parts),
-        }
-    }
-
-    /// A path parameter of the axum route, percent-decoded.
-    pub fn param(&self, name: &str) -> Option<&str> {
-        self.params.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
-    }
-
-    /// The whole URI, also inside a nested router.
-    pub fn uri(&self) -> &Uri {
-        &self.uri
-    }
-
-    /// The headers.
-    pub fn headers(&self) -> &HeaderMap {
-        &self.headers
-    }
-}
-
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Secrets").field("provider", &self.provider().name()).finish_non_exhaustive()
@@ -152,11 +130,5 @@ impl fmt::Debug for Secrets {
 impl fmt::Debug for Tenant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tenant").field("id", &self.id).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for RequestHead {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestHead").field("path", &self.uri.path()).finish_non_exhaustive()
     }
 }

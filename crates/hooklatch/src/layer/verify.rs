@@ -87,8 +87,10 @@ where
         let (config, inner) = (self.layer.0.clone(), self.inner.clone());
         Box::pin(async move {
             let (mut parts, body) = request.into_parts();
-            let gate = Gate::new(&config.monitor, &config.secrets);
-            let passed = gate.pass(&mut gate.upload(&config.uploads), &mut parts, body).await;
+            let mut gate = Gate::new(&config.monitor, &config.secrets);
+            let mut upload = gate.upload(&config.uploads);
+            let passed = gate.pass(&mut upload, &mut parts, body).await;
+            drop(upload);
             let Authentic { key, head, body, .. } = match passed {
                 Ok(authentic) => authentic,
                 Err(answer) => return Ok(answer.map(Either::Right)),
