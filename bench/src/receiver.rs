@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use hooklatch::{
-    Event, Inbox, IntoSecrets, PostgresStore, Provider, RequestHead, Secrets, Tenant, Tx,
+    Event, Inbox, IntoSecrets, PostgresStore, Provider, RedisStore, RequestHead, Secrets, Tenant, Tx,
 };
 use hooklatch_tests::load::SECRET;
 use hooklatch_tests::storage;
@@ -38,6 +38,7 @@ pub struct Spec {
     pub provider: String,
     pub endpoints: usize,
     pub has_tenants: bool,
+    pub has_spool: bool,
     /// The handler inserts a row in the transaction that finishes its event.
     pub writes_row: bool,
     pub work: Duration,
@@ -53,6 +54,7 @@ impl Default for Spec {
             provider,
             endpoints: 1,
             has_tenants: false,
+            has_spool: false,
             writes_row: false,
             work: Duration::ZERO,
             concurrency: None,
@@ -108,6 +110,12 @@ async fn hooklatch(spec: &Spec) -> Router {
         let store =
             PostgresStore::from_pool(peers_postgres::pool(&spec.location).await, "receiver");
         Inbox::new(store.await.expect("Postgres is up"))
+    } else if spec.has_spool && spec.location.starts_with("postgres") {
+        let store = PostgresStore::connect(&spec.location, "receiver");
+        Inbox::with_spool(store, "spool.db").await.expect("the spool opens")
+    } else if spec.has_spool {
+        let store = RedisStore::connect(&spec.location, "receiver");
+        Inbox::with_spool(store, "spool.db").await.expect("the spool opens")
     } else {
         Inbox::new(storage::open(&spec.location).await)
     };

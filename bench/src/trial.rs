@@ -48,7 +48,7 @@ pub struct Provisioned {
     pub location: String,
     pub servers: Vec<Server>,
     postgres: Option<Postgres>,
-    _directory: tempfile::TempDir,
+    directory: tempfile::TempDir,
 }
 
 pub struct Running {
@@ -87,7 +87,23 @@ impl Storage {
                 (cluster.url(), cluster.primaries)
             }
         };
-        Provisioned { location, servers, postgres, _directory: directory }
+        Provisioned { location, servers, postgres, directory }
+    }
+}
+
+impl Provisioned {
+    pub fn kill(&mut self) {
+        self.servers.iter_mut().for_each(|server| server.process.kill());
+        self.postgres.iter_mut().for_each(Postgres::kill);
+    }
+
+    pub async fn revive(&mut self) {
+        for server in &mut self.servers {
+            server.restart().await;
+        }
+        if let Some(server) = &mut self.postgres {
+            server.revive().await;
+        }
     }
 }
 
@@ -99,7 +115,8 @@ impl Running {
                 .expect("it is plain data");
         let process = Process::spawn(
             Command::new(std::env::current_exe().expect("this program has a path"))
-                .args(["--serve", &spec]),
+                .args(["--serve", &spec])
+                .current_dir(&store.directory),
         );
         Self { address: process.address().await, process, kind }
     }
@@ -116,7 +133,7 @@ impl Running {
                 .expect("it is up");
             let count: u64 = count.parse().expect("a count");
             assert!(
-                count <= events && started.elapsed() < PATIENCE,
+                count <= events && started.elapsed() < 5 * PATIENCE,
                 "{:?}: {events} events were acked, and {count} handled: {:?}",
                 self.kind,
                 self.process.stderr.now()

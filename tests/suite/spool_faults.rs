@@ -10,7 +10,7 @@ use hooklatch_tests::process::{Process, Signal};
 use hooklatch_tests::redis::{Cluster, Server};
 use hooklatch_tests::{client, eventually, storage};
 
-use crate::programs::{Receiver, accepted, hooklatch};
+use crate::programs::{self, Receiver, accepted, hooklatch};
 
 fn command(store: &str, spool: &Path) -> Command {
     let mut command = Receiver::command(store);
@@ -173,4 +173,16 @@ async fn the_command_forwards_what_a_dead_replica_left() {
     }
     assert_eq!(storage::drained(&server.url()).await[0].done, 100);
     assert_eq!(living.kill().await.len(), 100);
+}
+
+#[test]
+#[ignore = "needs redis-server and Postgres"]
+fn simulated_senders_see_no_outage() {
+    let soaks = ["redis", "postgres"].map(|store| {
+        Command::new(programs::path("soak"))
+            .args(["--store", store, "--outage", "12"])
+            .spawn()
+            .unwrap()
+    });
+    assert_eq!(soaks.map(|mut soak| soak.wait().unwrap().success()), [true; 2]);
 }

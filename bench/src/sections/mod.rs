@@ -1,5 +1,6 @@
 pub mod peers;
 pub mod scale;
+pub mod spool;
 pub mod steady;
 pub mod verify;
 pub mod wide;

@@ -5,6 +5,7 @@
 mod account;
 mod fleet;
 mod ledger;
+mod outage;
 mod receiver;
 
 use std::process::{Command, ExitCode};
@@ -45,6 +46,9 @@ struct Args {
     /// Write through the pool in place of `Tx`, to show that the soak notices repeats
     #[arg(long, requires = "ledger")]
     through_pool: bool,
+    /// Stop the store for this many seconds under simulated senders, and kill the receiver example meanwhile
+    #[arg(long, conflicts_with_all = ["ledger", "ack_early"], requires = "store")]
+    outage: Option<u64>,
     /// Be one of the receivers, on this store
     #[arg(long, hide = true)]
     receive: Option<String>,
@@ -57,6 +61,7 @@ async fn main() -> ExitCode {
         (Some(location), true) => ledger::serve_through_pool(location).await,
         (Some(location), false) => receiver::run(location, args.ack_early).await,
         (None, true) => ledger::run(&args).await,
+        (None, false) if let Some(seconds) = args.outage => outage::run(&args, seconds).await,
         (None, false) => run(&args).await,
     };
     if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }
