@@ -38,5 +38,6 @@ mod manual {
     configuration: "../../docs/configuration.md",
     postgres: "../../docs/postgres.md",
     providers: "../../docs/providers.md",
+    spool: "../../docs/spool.md",
     testing: "../../docs/testing.md",}
 }

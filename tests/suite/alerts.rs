@@ -1,12 +1,12 @@
 //! The manual's alert rules, run by `promtool` over what a real inbox exports.
 
 use std::process::Command;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::http::StatusCode;
-use hooklatch::{MemoryStore, Provider};
+use hooklatch::{Inbox, MemoryStore, Provider};
 use hooklatch_testkit::idle;
-use hooklatch_tests::load::message;
+use hooklatch_tests::load::{SECRET, message};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn series(scrape: &str, silent_for: f64) -> Value {
     let series = samples.map(|line| {
         let (name, value) = line.rsplit_once(' ').unwrap();
         let value: f64 = value.parse().unwrap();
-        let values = if name.contains("_total{") {
+        let values = if name.contains("_total") {
             format!("0+{value}x{MINUTES}")
         } else if name.contains("_timestamp_") {
             // promtool's clock starts in 1970, and the series two days later.
@@ -66,13 +66,47 @@ async fn each_alert_fires_in_trouble_and_none_before() {
         call(&rig.app, message(0).request(&Provider::fanvue().secret("old").unwrap(), PATH)).await;
     }
     tokio::time::sleep(700 * SECOND).await;
-    let troubled = series(&recorder.handle().render(), 90_000.0);
+    let mut troubled = series(&recorder.handle().render(), 90_000.0);
+
+    // Another replica has a spool, and a store that comes back empty and then goes down.
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    rig.worker.shutdown().await.unwrap_err();
+    let (store, directory) = (Flaky::new(MemoryStore::new()), tempfile::tempdir().unwrap());
+    let spooled = Inbox::with_spool(store.clone().into(), directory.path().join("spool")).await;
+    let long_ago = || SystemTime::now() - 100 * SECOND;
+    let (inbox, worker) = spooled.unwrap();
+    let layer =
+        inbox.layer("fanvue", Provider::fanvue().with_clock(long_ago).secret(SECRET).unwrap());
+    let app = axum::Router::new().route(PATH, Runs::default().route(succeed)).route_layer(layer);
+    worker.spawn(app.clone());
+    call(&app, delivery(0)).await;
+    tokio::time::sleep(5 * SECOND).await;
+    store.wipe();
+    store.set(Fault::Down);
+    futures_util::future::join_all((0..1001).map(|number| call(&app, delivery(number)))).await;
+    tokio::time::sleep(5 * SECOND).await;
+    let scrape = recorder.handle().render();
+    let own = scrape.lines().filter(|line| {
+        line.contains("spooled{") || line.contains("spooled_") || line.contains("losses")
+    });
+    let own = series(
+        &own.filter(|line| !line.contains("deliveries")).collect::<Vec<_>>().join("\n"),
+        0.0,
+    );
+    let all = troubled.as_array_mut().unwrap();
+    all.retain(|series| !series.to_string().contains("losses"));
+    all.extend(own.as_array().unwrap().iter().cloned());
 
     let alerts = rules().split("alert: ").skip(1).map(|rule| rule.split_whitespace().next());
     let alerts: Vec<&str> = alerts.flatten().collect();
     let test = |series: Value, expected: Value| {
         let at = format!("{}m", 2880 + MINUTES);
-        let check = |name| json!({"eval_time": at, "alertname": name, "exp_alerts": expected});
+        let check = |name: &&str| {
+            let is_about_the_store = *name == "WebhookStoreLostData" && expected != json!([]);
+            let expected = if is_about_the_store { json!([{}]) } else { expected.clone() };
+            json!({"eval_time": at, "alertname": name, "exp_alerts": expected})
+        };
         json!({"interval": "1m", "input_series": series, "alert_rule_test": Value::from_iter(alerts.iter().map(check))})
     };
     let firing = json!([{"exp_labels": {"webhook_endpoint": "fanvue"}}]);
@@ -85,5 +119,5 @@ async fn each_alert_fires_in_trouble_and_none_before() {
     let mut promtool = Command::new("promtool");
     let output = promtool.args(["test", "rules", "tests.yml"]).current_dir(&directory).output();
     assert!(output.as_ref().is_ok_and(|output| output.status.success()), "{output:?}");
-    assert!(alerts.len() >= 6);
+    assert!(alerts.len() >= 9);
 }

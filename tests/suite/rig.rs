@@ -1,6 +1,7 @@
 //! An inbox in this process, on a store that fails on demand.
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Once};
 
 use axum::http::StatusCode;
@@ -159,13 +160,20 @@ pub enum Fault {
 pub struct Flaky {
     inner: Arc<dyn Store>,
     fault: watch::Sender<Fault>,
+    is_wiped: Arc<AtomicBool>,
     /// How many events each commit accepted.
     pub batches: Arc<Mutex<Vec<usize>>>,
 }
 
 impl Flaky {
     pub fn new(inner: impl Store) -> Self {
-        Self { inner: Arc::new(inner), fault: watch::Sender::default(), batches: Arc::default() }
+        let (fault, is_wiped, batches) = Default::default();
+        Self { inner: Arc::new(inner), fault, is_wiped, batches }
+    }
+
+    /// From now on its counts are those of an empty store.
+    pub fn wipe(&self) {
+        self.is_wiped.store(true, Ordering::Relaxed);
     }
 
     pub fn set(&self, fault: Fault) {
@@ -218,7 +226,11 @@ impl Store for Flaky {
     }
 
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError> {
-        self.inner.stats(partition).await
+        if self.is_wiped.load(Ordering::Relaxed) {
+            Ok(Vec::new())
+        } else {
+            self.inner.stats(partition).await
+        }
     }
 
     async fn list(

@@ -37,7 +37,7 @@ pub(crate) struct Spool {
 pub(crate) enum Placed {
     /// The store's answer.
     Store(Admission),
-    /// The spool's. It knows only the copies that it holds itself.
+    /// The spool's. It knows only the copies that it has had itself.
     Spool(Admission),
     /// Neither took it in time, and the spool is not full.
     Nowhere,

@@ -24,13 +24,12 @@ pub(super) fn endpoint_of(lane: &str) -> &str {
     lane.split_once(':').map_or(lane, |(_, endpoint)| endpoint)
 }
 
-/// The spool knows its key only while it has the event. After that, the store does.
 pub(super) fn wrap(Offer { event, former_key, .. }: &Offer) -> NewEvent {
     let retention = u64::try_from(event.retention.as_millis()).unwrap_or(u64::MAX).to_be_bytes();
     let (flag, former_key) =
         ([former_key.is_some().into()], former_key.map_or([0; 16], |key| key.0));
     let head = [&retention[..], &flag, &former_key, &event.payload.head].concat().into();
-    NewEvent::new(event.key, Duration::ZERO, Payload { head, body: event.payload.body.clone() })
+    NewEvent::new(event.key, event.retention, Payload { head, body: event.payload.body.clone() })
 }
 
 /// A damaged event is forwarded too, and becomes a dead letter where those are seen.
