@@ -18,7 +18,7 @@ const LEVELS: [&[&str]; 10] = [
     &["commit"],
     &["store"],
     &["event", "monitor"],
-    &["budget", "meters", "pattern", "threads", "throttle"],
+    &["budget", "meters", "pattern", "retry_after", "threads", "throttle"],
 ];
 
 /// A path from the crate's root.

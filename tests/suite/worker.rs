@@ -209,3 +209,21 @@ async fn dead_letter_callbacks_are_bounded_and_survive_a_lost_reply() {
     sleep(100 * SECOND).await;
     assert_eq!(*calls.borrow(), 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_sets_the_next_attempt() {
+    let ((inbox, worker), started) = (Inbox::new(MemoryStore::new()), tokio::time::Instant::now());
+    let (times, mut seen) = tokio::sync::mpsc::unbounded_channel();
+    let handler = async move |event: hooklatch::Event| {
+        times.send(started.elapsed().as_secs()).unwrap();
+        let (status, wait) =
+            [(429, "600"), (503, "later"), (200, "")][event.attempt() as usize - 1];
+        (StatusCode::from_u16(status).unwrap(), [("retry-after", wait)])
+    };
+    let layer = inbox.layer("fanvue", fanvue()).backoff(10 * SECOND, 10 * SECOND);
+    let app = axum::Router::new().route(PATH, axum::routing::post(handler)).route_layer(layer);
+    worker.spawn(app.clone());
+    call(&app, delivery(1)).await;
+    assert_eq!([seen.recv().await, seen.recv().await], [Some(0), Some(600)]);
+    assert!((607..=613).contains(&seen.recv().await.unwrap()));
+}

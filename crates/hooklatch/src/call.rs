@@ -7,6 +7,7 @@ use std::error::Error;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut, Bytes};
 use http::header::CONTENT_LENGTH;
@@ -19,6 +20,7 @@ use tower::{Service, ServiceExt};
 
 use crate::commit::Endpoint;
 use crate::event::Event;
+use crate::retry_after;
 
 pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -57,6 +59,8 @@ pub(crate) struct Failure {
     /// How to fix a mistake in the service's wiring.
     pub(crate) advice: Option<&'static str>,
     pub(crate) is_final: bool,
+    /// The wait that the handler asks for, in place of the backoff.
+    pub(crate) retry_after: Option<Duration>,
 }
 
 impl Call {
@@ -130,9 +134,13 @@ impl Call {
                 (if result.is_ok() { status } else { StatusCode::INTERNAL_SERVER_ERROR }, result)
             }
             Ok(response) => {
-                let status = response.status();
+                let (status, retry_after) =
+                    (response.status(), retry_after::of(&response, SystemTime::now()));
                 let detail = excerpt(response.into_body()).await;
-                (status, Err(Failure::of_status(status).with_detail(&detail)))
+                (
+                    status,
+                    Err(Failure { retry_after, ..Failure::of_status(status).with_detail(&detail) }),
+                )
             }
             Err(error) => {
                 let failure =

@@ -50,6 +50,7 @@ mod meters;
 mod monitor;
 mod pattern;
 mod record;
+mod retry_after;
 #[cfg_attr(not(feature = "sqlite"), allow(dead_code, unused_imports))]
 mod spool;
 pub mod store;

@@ -38,6 +38,8 @@ use crate::store::{Admission, NewEvent, Payload};
 /// | 5xx, 408, 429, an error, a panic, a timeout | retried; a dead letter after the last attempt |
 /// | any other status | a dead letter at once |
 ///
+/// `Retry-After` on a 429 or 503, in seconds or as a date, sets the next attempt, from 1 s to a day away.
+///
 /// A change to a clone leaves the original as it is. The limits, from [`concurrency`](Self::concurrency)
 /// on, are the endpoint's: they take effect when the layer wraps a route, and then hold for all
 /// routes of that endpoint.

@@ -67,7 +67,8 @@ impl Tries {
         if failure.is_final || self.attempts >= settings.max_attempts {
             Outcome::Dead(failure)
         } else {
-            Outcome::Retry(failure, backoff(self.attempts, settings))
+            let delay = failure.retry_after.unwrap_or_else(|| backoff(self.attempts, settings));
+            Outcome::Retry(failure, delay)
         }
     }
 
