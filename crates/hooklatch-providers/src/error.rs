@@ -36,7 +36,7 @@ impl Refusal {
     }
 }
 
-/// A secret or a scheme that cannot work. The message never quotes a secret.
+/// A secret, a scheme or a pointer that cannot work. The message never quotes a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConfigError {
@@ -46,6 +46,9 @@ pub enum ConfigError {
     /// A scheme is unusable, for the reason given.
     #[error("unusable signature scheme: {0}")]
     Scheme(String),
+    /// A JSON pointer is malformed, for the reason given.
+    #[error("unusable JSON pointer: {0}")]
+    Pointer(&'static str),
     /// The id to sign cannot be sent in a header, or a verifier would refuse it.
     #[error("the id is not valid in an HTTP header, or is empty or holds the scheme's separator")]
     Id,

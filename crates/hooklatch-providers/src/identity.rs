@@ -77,12 +77,7 @@ impl Identity {
 
     /// The idempotency key of this event at one endpoint, route template and tenant.
     pub fn key(&self, endpoint: &str, route: Option<&str>, tenant: Option<&str>) -> Key {
-        let mut hash = self.parts.clone();
-        for scope in [Some(endpoint), route, tenant] {
-            frame(&mut hash, scope.map_or(ABSENT, |_| SCOPE), scope.unwrap_or_default().as_bytes());
-        }
-        let digest = hash.finalize();
-        Key(std::array::from_fn(|index| digest[index]))
+        Key::within(self.parts.clone(), [Some(endpoint), route, tenant])
     }
 
     /// Keeps it apart from every identity whose id is the same text in a body.
@@ -104,6 +99,7 @@ const ABSENT: u8 = 0;
 const BODY: u8 = 4;
 const SCOPE: u8 = 5;
 const HEADER: u8 = 6;
+const ENTITY: u8 = 7;
 
 fn frame(hash: &mut Sha256, tag: u8, bytes: &[u8]) {
     hash.update([tag]);
@@ -116,6 +112,23 @@ fn frame(hash: &mut Sha256, tag: u8, bytes: &[u8]) {
 /// It prints and parses as 32 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub [u8; 16]);
+
+impl Key {
+    /// The hash that stands for an entity in a store or, without one, for its tenant. No event has it.
+    pub fn of_entity(endpoint: &str, tenant: Option<&str>, entity: Option<&str>) -> Self {
+        let mut hash = Sha256::new();
+        frame(&mut hash, ENTITY, b"");
+        Self::within(hash, [Some(endpoint), tenant, entity])
+    }
+
+    fn within(mut hash: Sha256, scopes: [Option<&str>; 3]) -> Self {
+        for scope in scopes {
+            frame(&mut hash, scope.map_or(ABSENT, |_| SCOPE), scope.unwrap_or_default().as_bytes());
+        }
+        let digest = hash.finalize();
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+}
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

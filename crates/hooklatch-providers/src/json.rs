@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// The raw text of each named member. All are `None` unless `json` is one whole object.
@@ -12,6 +12,34 @@ pub(crate) fn members<'a, const N: usize>(
 ) -> [Option<&'a str>; N] {
     let (found, is_whole) = scan(json, names, |_| false);
     if is_whole { found } else { [None; N] }
+}
+
+/// The raw text of an object's member, or of the array's element that `name` numbers.
+pub(crate) fn child<'a>(json: &'a [u8], name: &str) -> Option<&'a str> {
+    if !json.trim_ascii_start().starts_with(b"[") {
+        return members(json, [name])[0];
+    }
+    let index = name.parse().ok().filter(|index: &usize| index.to_string() == name)?;
+    serde_json::Deserializer::from_slice(json).deserialize_seq(Element(index)).ok()?
+}
+
+struct Element(usize);
+
+impl<'de> Visitor<'de> for Element {
+    type Value = Option<&'de str>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Self::Value, A::Error> {
+        let (mut found, mut index) = (None, 0);
+        while let Some(element) = elements.next_element::<&RawValue>()? {
+            found = found.or((index == self.0).then(|| element.get()));
+            index += 1;
+        }
+        Ok(found)
+    }
 }
 
 /// Reads members until `is_enough`, and says whether it read one whole object.

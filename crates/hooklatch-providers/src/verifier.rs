@@ -117,6 +117,11 @@ impl<'a> Delivery<'a> {
         Field::members(self.body, names)
     }
 
+    /// The body, as it was signed.
+    pub fn body(&self) -> &'a [u8] {
+        self.body
+    }
+
     /// The value of the scheme's [id header](crate::Scheme::id_header).
     pub fn id(&self) -> Option<Field<'a>> {
         self.id.clone()
