@@ -13,6 +13,7 @@ use crate::inbox::Inbox;
 use crate::record::Record;
 use crate::store::{
     Batch, Change, Fence, Row, State, Stats, StoreError, Update, Verdict, Work, in_time,
+    partition_of,
 };
 use crate::{event, gauges, pattern};
 
@@ -137,35 +138,49 @@ impl Inbox {
         Ok(found.and_then(|(_, row)| event::with_path(&row.payload.head, path.as_str())))
     }
 
-    /// A key does not show its endpoint, so each endpoint is offered the changes that are left.
+    /// A key shows neither its endpoint nor its entity, so each place is offered the changes that are left.
     async fn change_dead_letters(&self, changes: Vec<(Key, Change)>) -> Result<usize, StoreError> {
-        let mut by_partition: BTreeMap<usize, Vec<Update>> = BTreeMap::new();
-        for (key, change) in BTreeMap::from_iter(changes) {
-            by_partition.entry(self.writer.partition(key)).or_default().push(Update {
-                key,
-                fence: Fence::Dead,
-                change,
-            });
-        }
-        let mut changed = 0;
-        for (partition, mut left) in by_partition {
-            for endpoint in self.endpoints_in(partition).await? {
-                let work = Work { endpoint, updates: left.clone(), ..Work::default() };
-                let batch = Arc::new(Batch { work: vec![work], ..Batch::default() });
-                let receipts = in_time(self.writer.store.commit(partition, batch)).await?;
-                let mut applied = receipts.into_iter().flat_map(|receipt| receipt.verdicts);
-                changed +=
-                    left.extract_if(.., |_| applied.next() == Some(Verdict::Applied)).count();
+        let update = |(key, change)| Update { key, fence: Fence::Dead, change };
+        let mut left: Vec<Update> = BTreeMap::from_iter(changes).into_iter().map(update).collect();
+        let (total, partitions) = (left.len(), self.writer.partitions().len());
+        // First where most events are, so that a partition that is down stops only its own.
+        for is_own in [true, false] {
+            for partition in self.writer.partitions() {
+                let is_here = |update: &mut Update| {
+                    (partition_of(update.key, partitions) == partition) == is_own
+                };
+                let offered = left.extract_if(.., is_here).collect();
+                left.extend(self.change_in(partition, offered).await?);
             }
         }
-        Ok(changed)
+        Ok(total - left.len())
+    }
+
+    /// Returns the updates that were not applied.
+    async fn change_in(
+        &self,
+        partition: usize,
+        mut left: Vec<Update>,
+    ) -> Result<Vec<Update>, StoreError> {
+        let endpoints =
+            if left.is_empty() { Vec::new() } else { self.endpoints_in(partition).await? };
+        for endpoint in endpoints {
+            let work = Work { endpoint, updates: left.clone(), ..Work::default() };
+            let batch = Arc::new(Batch { work: vec![work], ..Batch::default() });
+            let receipts = in_time(self.writer.store.commit(partition, batch)).await?;
+            let mut verdicts = receipts.into_iter().flat_map(|receipt| receipt.verdicts);
+            left.retain(|_| verdicts.next() != Some(Verdict::Applied));
+        }
+        Ok(left)
     }
 
     async fn find(&self, key: Key) -> Result<Option<(Arc<str>, Row)>, StoreError> {
-        let partition = self.writer.partition(key);
-        for endpoint in self.endpoints_in(partition).await? {
-            if let Some(row) = in_time(self.writer.store.get(partition, &endpoint, key)).await? {
-                return Ok(Some((endpoint, row)));
+        for partition in self.writer.partitions_for(key) {
+            for endpoint in self.endpoints_in(partition).await? {
+                if let Some(row) = in_time(self.writer.store.get(partition, &endpoint, key)).await?
+                {
+                    return Ok(Some((endpoint, row)));
+                }
             }
         }
         Ok(None)

@@ -61,15 +61,16 @@ mod tx;
 mod worker;
 
 pub use hooklatch_providers::{
-    ConfigError, Delivery, Field, Identity, Key, ParseKeyError, Provider, Refusal, Scheme, Verifier,
+    ConfigError, Delivery, Field, Identity, Key, ParseKeyError, Pointer, Provider, Refusal, Scheme,
+    Verifier,
 };
 
 pub use event::Event;
 pub use filter::{Cursor, Filter, Page, ParseCursorError};
 pub use inbox::{Inbox, NotReady};
 pub use layer::{
-    InboxLayer, InboxService, IntoSecrets, Rejection, RequestHead, Secrets, Tenant, VerifyLayer,
-    VerifyService,
+    InboxLayer, InboxService, IntoEntity, IntoSecrets, Rejection, RequestHead, Secrets, Tenant,
+    VerifyLayer, VerifyService,
 };
 pub use monitor::Health;
 pub use record::Record;

@@ -1,12 +1,13 @@
 //! Random batches on every store, against a model that is too simple to be wrong.
 
+mod rules;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hooklatch::store::{
-    Admission, Batch, Change, Claim, Fence, NewEvent, Payload, Receipt, Store, Update, Verdict,
-    Work,
+    Batch, Change, Claim, Fence, NewEvent, Payload, Scope, Store, Update, Work,
 };
 use hooklatch::{Key, MemoryStore, PostgresStore, RedisStore, State};
 use hooklatch_tests::postgres::Postgres;
@@ -15,12 +16,11 @@ use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use self::rules::{BACKLOG_LIMIT, LEASE_HOURS, Model};
 use crate::batches::Clock;
 use crate::conformance::shift_redis_clock;
 
-const KEYS: u8 = 6;
-const BACKLOG_LIMIT: usize = 4;
-const LEASE_HOURS: u64 = 3;
+const KEYS: u8 = 10;
 
 /// Time passes in even hours and delays are odd, so the seconds that a run takes change nothing.
 fn hours(hours: u64) -> Duration {
@@ -29,9 +29,9 @@ fn hours(hours: u64) -> Duration {
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// Updates by key as (whether the fence is the current one, kind), accepts as (key, retention), a claim,
+    /// Updates by key as (whether the fence is the current one, kind), accepts as (key, retention, time), a claim,
     /// and how many steps back the batch is whose leases it releases.
-    Commit(BTreeMap<u8, (bool, Kind)>, Vec<(u8, u64)>, usize, u64),
+    Commit(BTreeMap<u8, (bool, Kind)>, Vec<(u8, u64, Option<i64>)>, usize, u64),
     PassTwoHours,
     Reopen,
 }
@@ -60,139 +60,26 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         Replay,
         Purge,
     ]);
-    let updates = btree_map(0..KEYS, (proptest::bool::weighted(0.8), kind), 0..4);
+    let updates = btree_map(0..KEYS, (proptest::bool::weighted(0.8), kind), 0..8);
     let commit = (
         updates,
-        vec((0..KEYS, proptest::sample::select(vec![1, 3, 5, 99])), 0..4),
+        vec(
+            (
+                0..KEYS,
+                proptest::sample::select(vec![1, 3, 5, 99]),
+                proptest::option::weighted(0.8, 0..4_i64),
+            ),
+            0..5,
+        ),
         0..4_usize,
         1..16_u64,
     );
     let commit = commit
         .prop_map(|(updates, accepts, claim, back)| Step::Commit(updates, accepts, claim, back));
-    vec(prop_oneof![6 => commit, 2 => Just(Step::PassTwoHours), 1 => Just(Step::Reopen)], 1..40)
-}
-
-#[derive(Clone, Debug)]
-struct Modelled {
-    state: State,
-    due: u64,
-    lease: u64,
-    attempts: u32,
-    lapses: u32,
-    reason: Option<String>,
-    payload: Payload,
-}
-
-#[derive(Default)]
-struct Model {
-    now: u64,
-    events: BTreeMap<Key, Modelled>,
-    expiries: BTreeMap<Key, u64>,
-    done: u64,
+    vec(prop_oneof![6 => commit, 2 => Just(Step::PassTwoHours), 1 => Just(Step::Reopen)], 1..60)
 }
 
 impl Model {
-    fn update(&mut self, update: &Update) -> Verdict {
-        let Some(event) = self.events.get_mut(&update.key) else { return Verdict::Gone };
-        let fence = match event.state {
-            State::Running => Some(Fence::Leased(event.lease)),
-            State::Dead => Some(Fence::Dead),
-            _ => None,
-        };
-        if fence != Some(update.fence) {
-            return Verdict::Taken;
-        }
-        match update.change.clone() {
-            Change::Set { state, delay, attempts, lapses, reason, head } => {
-                (event.state, event.due, event.attempts, event.lapses) =
-                    (state, self.now + delay.as_secs() / 3600, attempts, lapses);
-                event.reason = reason.or(event.reason.take());
-                event.payload.head = head.unwrap_or(event.payload.head.clone());
-            }
-            Change::Renew => event.due = self.now + LEASE_HOURS,
-            _ => {
-                self.done += u64::from(event.state == State::Running);
-                self.events.remove(&update.key);
-            }
-        }
-        Verdict::Applied
-    }
-
-    fn accept(&mut self, event: &NewEvent) -> Admission {
-        if self.events.contains_key(&event.key) || self.expiries.get(&event.key) > Some(&self.now) {
-            return Admission::Duplicate;
-        }
-        if self.count(State::Waiting) + self.count(State::Running) >= BACKLOG_LIMIT {
-            return Admission::Full;
-        }
-        self.expiries.insert(event.key, self.now + event.retention.as_secs() / 3600);
-        let payload = event.payload.clone();
-        self.events.insert(
-            event.key,
-            Modelled {
-                state: State::Waiting,
-                due: self.now,
-                lease: 0,
-                attempts: 0,
-                lapses: 0,
-                reason: None,
-                payload,
-            },
-        );
-        Admission::New
-    }
-
-    /// Among equals the store may claim any, so the model checks its choice and then follows it.
-    fn check(&mut self, batch: &Batch, receipt: &Receipt) {
-        let work = &batch.work[0];
-        for event in self.events.values_mut() {
-            if event.state == State::Running && work.releases.contains(&event.lease) {
-                (event.state, event.due) = (State::Waiting, self.now);
-                event.attempts -= 1;
-            }
-        }
-        assert_eq!(
-            receipt.verdicts,
-            work.updates.iter().map(|update| self.update(update)).collect::<Vec<_>>()
-        );
-        let older: Vec<Key> = self.events.keys().copied().collect();
-        assert_eq!(
-            receipt.admissions,
-            work.accepts.iter().map(|event| self.accept(event)).collect::<Vec<_>>()
-        );
-
-        let rank = |key: &Key| {
-            let event = &self.events[key];
-            (event.state != State::Dead && event.due <= self.now).then_some((
-                !older.contains(key),
-                event.state == State::Waiting,
-                event.due,
-            ))
-        };
-        let mut best: Vec<_> = self.events.keys().filter_map(rank).map(Some).collect();
-        best.sort();
-        best.truncate(work.claim.events);
-        assert_eq!(receipt.claimed.iter().map(|row| rank(&row.key)).collect::<Vec<_>>(), best);
-
-        for row in &receipt.claimed {
-            let event = self.events.get_mut(&row.key).unwrap();
-            event.lapses += u32::from(event.state == State::Running);
-            (event.state, event.due, event.lease, event.attempts) =
-                (State::Running, self.now + LEASE_HOURS, batch.lease, event.attempts + 1);
-            assert_eq!(
-                (row.attempts, row.lapses, &row.reason, &row.payload),
-                (event.attempts, event.lapses, &event.reason, &event.payload)
-            );
-        }
-        let waiting = self.events.values().filter(|event| event.state == State::Waiting);
-        let next_due = waiting.map(|event| event.due.saturating_sub(self.now)).min();
-        assert_eq!(receipt.next_due.map(|delay| (delay.as_secs() + 1800) / 3600), next_due);
-    }
-
-    fn count(&self, state: State) -> usize {
-        self.events.values().filter(|event| event.state == state).count()
-    }
-
     fn plan(&self, key: Key, is_current: bool, kind: Kind, number: u64) -> Update {
         let held = self.events.get(&key).map_or(0, |event| event.lease) + u64::from(!is_current);
         let set = |state, delay, reason: Option<String>, head| Change::Set {
@@ -241,8 +128,12 @@ async fn run(
                     head: format!("head {number}").into(),
                     body: format!("body {number}").into(),
                 };
-                let event = |(index, retention)| {
-                    NewEvent::new(key(index), hours(retention), payload.clone())
+                // Two tenants, each with three events about one entity and two about none.
+                let event = |(index, retention, time): (u8, u64, Option<i64>)| {
+                    let entity = (index < 6).then(|| key(KEYS + index % 2));
+                    let scope =
+                        Scope { tenant: u64::from(index % 2) << 1, entity, time: entity.and(time) };
+                    NewEvent::new(key(index), hours(retention), payload.clone()).with_scope(scope)
                 };
                 let work = Work {
                     endpoint: endpoint.clone(),

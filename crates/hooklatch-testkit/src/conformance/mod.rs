@@ -1,6 +1,7 @@
 //! The tests that every store must pass.
 
 mod cases;
+mod order;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -24,6 +25,7 @@ const SHORT: Duration = Duration::from_millis(50);
 /// | atomic commits, probes, exact bytes, endpoints apart, counts, listings | [`Store`] |
 /// | the order of a commit's parts and of admission, releases, the backlog limit | [`Work`] |
 /// | which events are leased, in what order, and how many bytes | [`Claim`] |
+/// | lanes, entities, and which events are stale | [`Claim`], [`Row`] |
 /// | what is a duplicate, and for how long | [`NewEvent`], [`Admission`](hooklatch::store::Admission) |
 /// | when an update applies, what it does, and why it is refused | [`Fence`], [`Change`], [`Verdict`] |
 ///
@@ -64,6 +66,11 @@ pub async fn check_store(store: &dyn Store, advance: impl AsyncFn(Duration)) {
     cases::a_cancelled_commit_is_all_or_nothing(case("cancel")).await;
     cases::listing_pages(case("list")).await;
     cases::a_large_batch(case("large")).await;
+    order::an_entitys_events_run_one_at_a_time(case("entity"), &pass_short).await;
+    order::a_retry_or_a_dead_letter_blocks_no_other(case("blocks"), &pass_short).await;
+    order::an_event_is_stale_after_a_later_one_is_done(case("latest")).await;
+    order::tenants_take_turns(case("tenants")).await;
+    order::retries_and_first_attempts_take_turns(case("lanes"), &pass_short).await;
 }
 
 /// One endpoint in one partition.

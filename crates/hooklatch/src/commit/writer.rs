@@ -75,8 +75,14 @@ impl Writer {
         0..self.queues.len()
     }
 
-    pub(crate) fn partition(&self, key: Key) -> usize {
-        partition_of(key, self.queues.len())
+    pub(crate) fn partition(&self, event: &NewEvent) -> usize {
+        partition_of(event.scope.entity.unwrap_or(event.key), self.queues.len())
+    }
+
+    /// Where the event `key` may be, the likeliest first. One with an entity can be anywhere.
+    pub(crate) fn partitions_for(&self, key: Key) -> impl Iterator<Item = usize> {
+        let own = partition_of(key, self.queues.len());
+        [own].into_iter().chain(self.partitions().filter(move |other| *other != own))
     }
 
     /// Hands an event to its partition's committer. Dropping the future does not take it back.
@@ -103,7 +109,7 @@ impl Writer {
         bytes: Option<Arc<Reservation>>,
     ) -> Result<Admission, Refused> {
         let (reply, admission) = oneshot::channel();
-        let queue = &self.queues[self.partition(event.key)];
+        let queue = &self.queues[self.partition(&event)];
         queue.accept(Accept {
             endpoint: endpoint.index,
             event,
@@ -112,22 +118,22 @@ impl Writer {
         admission.await.map_err(|_| Refused::ShuttingDown)
     }
 
-    /// Whether the last commit in the partition of `key` has failed.
-    pub(crate) fn has_failed(&self, key: Key) -> bool {
-        self.queues[self.partition(key)].trouble.lock().is_some()
+    /// Whether the last commit in `partition` has failed.
+    pub(crate) fn has_failed(&self, partition: usize) -> bool {
+        self.queues[partition].trouble.lock().is_some()
     }
 
     /// Whether it has, or the present one has been found slow.
-    pub(crate) fn is_failing(&self, key: Key) -> bool {
-        self.queues[self.partition(key)].is_failing.load(Ordering::Relaxed)
+    pub(crate) fn is_failing(&self, partition: usize) -> bool {
+        self.queues[partition].is_failing.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn note_slow(&self, key: Key) {
-        self.queues[self.partition(key)].is_failing.store(true, Ordering::Relaxed);
+    pub(crate) fn note_slow(&self, partition: usize) {
+        self.queues[partition].is_failing.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn run_ended(&self, lease: Lease) {
-        self.queues[self.partition(lease.key)].run_ended(lease.key, lease.token);
+    pub(crate) fn run_ended(&self, partition: usize, lease: Lease) {
+        self.queues[partition].run_ended(lease.key, lease.token);
     }
 
     /// Makes a committer claim now, and not at its next poll.

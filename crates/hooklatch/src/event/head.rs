@@ -30,6 +30,8 @@ pub(crate) enum Tag {
     Path = 8,
     /// A name, a colon and a value. It may be repeated.
     Header = 9,
+    /// UTF-8: what the event is about.
+    Entity = 10,
 }
 
 /// Well-formed fields. Reading them in place spares each event a handful of allocations.

@@ -25,6 +25,7 @@ pub struct Event {
     pub(crate) attempt: u32,
     /// The token of this run's lease, or 0 outside a run.
     pub(crate) token: u64,
+    pub(crate) is_stale: bool,
     pub(crate) head: Head,
 }
 
@@ -49,6 +50,19 @@ impl Event {
         self.head.text(Tag::Tenant)
     }
 
+    /// What it is about, under [`one_at_a_time`](crate::InboxLayer::one_at_a_time).
+    pub fn entity(&self) -> Option<&str> {
+        self.head.text(Tag::Entity)
+    }
+
+    /// Whether an event about the same [entity](Self::entity), with a strictly later
+    /// [time](Self::occurred_at), is done. An old payment still counts, and an old snapshot does not.
+    ///
+    /// That other event is remembered for the provider's retention.
+    pub fn is_stale(&self) -> bool {
+        self.is_stale
+    }
+
     /// The idempotency key. A handler can run again after a crash, so guard side effects with it.
     pub fn key(&self) -> Key {
         self.key
@@ -66,7 +80,8 @@ impl Event {
         format!("{}.{:016x}", self.key, self.token)
     }
 
-    /// When it happened, according to its body. Events arrive in any order, so compare this.
+    /// When it happened, according to its body. Events arrive in any order, so compare this,
+    /// or ask [`is_stale`](Self::is_stale).
     pub fn occurred_at(&self) -> Option<SystemTime> {
         self.head.time(Tag::OccurredAt)
     }
@@ -79,7 +94,7 @@ impl Event {
     /// A stored event. With a damaged head, it has only its key.
     pub(crate) fn stored(endpoint: Arc<str>, key: Key, attempt: u32, head: &Bytes) -> Self {
         let head = Head::parse(head).or_else(|| format_1::convert(head)).unwrap_or(Head::UNKNOWN);
-        Self { endpoint, key, attempt, token: 0, head }
+        Self { endpoint, key, attempt, token: 0, is_stale: false, head }
     }
 
     /// The span around a handler, so that its own log lines name the event too.
@@ -111,6 +126,7 @@ impl fmt::Debug for Event {
             .field("id", &self.id())
             .field("type", &self.event_type())
             .field("tenant", &self.tenant())
+            .field("entity", &self.entity())
             .field("occurred_at", &self.occurred_at())
             .field("received_at", &self.received_at())
             .finish()

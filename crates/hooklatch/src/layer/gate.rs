@@ -14,11 +14,11 @@ use tokio::time::Instant;
 
 use super::answer::{Answer, Rejection};
 use super::request_head::RequestHead;
-use super::route;
 use super::secrets::{Secrets, Source};
 use super::tenant_cache::Known;
 use super::tenants::Tenants;
 use super::uploads::{Upload, Uploads};
+use super::{entity, route};
 use crate::event::{Event, HeadWriter, Tag, log_event};
 use crate::monitor::{Monitor, Streak};
 
@@ -30,6 +30,7 @@ pub(super) struct Gate<'a> {
     /// When to give up and answer 503, so that the answer still reaches the sender.
     pub(super) deadline: Instant,
     pub(super) wants_former_key: bool,
+    pub(super) entity: Option<&'a entity::Rule>,
     /// The tenant that the request names, once that is known.
     tenant: Option<Arc<Known>>,
 }
@@ -59,6 +60,7 @@ impl<'a> Gate<'a> {
             started,
             deadline: started + allowed,
             wants_former_key: false,
+            entity: None,
             tenant: None,
         }
     }
@@ -89,6 +91,7 @@ impl<'a> Gate<'a> {
             key,
             attempt: 1,
             token: 0,
+            is_stale: false,
             head: head.finish(),
         }
     }
@@ -226,6 +229,8 @@ impl<'a> Gate<'a> {
         head.text(Tag::Id, identity.id());
         head.text(Tag::Type, identity.event_type());
         head.text(Tag::Tenant, self.tenant());
+        let entity = self.entity.and_then(|rule| rule(&delivery)).filter(|name| !name.is_empty());
+        head.text(Tag::Entity, entity.as_deref());
         Ok(Authentic { key, former_key, head, body })
     }
 }

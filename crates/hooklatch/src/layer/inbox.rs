@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use hooklatch_providers::Key;
+use hooklatch_providers::{ConfigError, Key};
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use tower::{Layer, Service};
 
 use super::answer::{Answer, Rejection};
+use super::entity::{self, IntoEntity};
 use super::gate::{Authentic, Gate};
 use super::secrets::Secrets;
 use super::uploads::{Upload, Uploads};
@@ -26,7 +27,7 @@ use crate::commit::{Endpoint, Offer, Settings, Writer};
 use crate::event::Event;
 use crate::pattern;
 use crate::spool::{Placed, Spool};
-use crate::store::{Admission, NewEvent, Payload};
+use crate::store::{Admission, NewEvent, Payload, Scope};
 
 /// Verifies, dedupes, stores and acks deliveries, and later runs the route that it wraps.
 ///
@@ -56,6 +57,7 @@ struct Config {
     secrets: Secrets,
     types: Option<Vec<String>>,
     kept_headers: Vec<String>,
+    entity: Option<Arc<entity::Rule>>,
     /// Changes to the endpoint's settings, in order.
     limits: Vec<Arc<Limit>>,
     /// Some routers apply their layers again for each request.
@@ -79,7 +81,7 @@ impl InboxLayer {
         endpoint: Arc<Endpoint>,
         secrets: Secrets,
     ) -> Self {
-        let (types, kept_headers, limits, applied) = Default::default();
+        let (types, kept_headers, entity, limits, applied) = Default::default();
         Self(Arc::new(Config {
             writer,
             spool,
@@ -88,6 +90,7 @@ impl InboxLayer {
             secrets,
             types,
             kept_headers,
+            entity,
             limits,
             applied,
         }))
@@ -104,6 +107,32 @@ impl InboxLayer {
     pub fn keep_headers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Arc::make_mut(&mut self.0).kept_headers = names.into_iter().map(Into::into).collect();
         self
+    }
+
+    /// Runs the events about one entity, such as a customer, one at a time on all replicas.
+    ///
+    /// `entity` is a JSON pointer to a string or a number, or a closure. An event without one runs
+    /// freely. Those behind a running one go oldest first, and one that waits for a retry, or is dead,
+    /// blocks no other. Each endpoint and each tenant has its own entities.
+    ///
+    /// ```
+    /// # #[cfg(feature = "memory")] {
+    /// use hooklatch::{Delivery, Inbox, MemoryStore, Provider};
+    ///
+    /// let (inbox, _worker) = Inbox::new(MemoryStore::new());
+    /// let stripe = inbox.layer("stripe", Provider::stripe().secret("whsec_test")?);
+    /// let by_customer = stripe.clone().one_at_a_time("/data/object/customer")?;
+    /// let by_account = stripe.clone().one_at_a_time(|delivery: &Delivery| {
+    ///     let [account] = delivery.fields(["account"]);
+    ///     Some(account?.as_str()?.to_owned())
+    /// })?;
+    /// assert!(stripe.one_at_a_time("data.object.customer").is_err());
+    /// # }
+    /// # Ok::<(), hooklatch::ConfigError>(())
+    /// ```
+    pub fn one_at_a_time(mut self, entity: impl IntoEntity) -> Result<Self, ConfigError> {
+        Arc::make_mut(&mut self.0).entity = Some(entity.into_rule()?);
+        Ok(self)
     }
 
     /// How many handlers of this endpoint run at once in this process, at least 1. Default: 128.
@@ -209,6 +238,7 @@ impl Config {
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
+        gate.entity = self.entity.as_deref();
         let upgraded_at = self.writer.store.upgraded_at();
         gate.wants_former_key = upgraded_at.is_some_and(|time| {
             time.elapsed().unwrap_or_default() <= self.secrets.provider().retention()
@@ -250,9 +280,9 @@ impl Config {
         {
             return Ok(Answer::Ignored);
         }
-        let head = event.head.bytes();
+        let payload = Payload { head: event.head.bytes(), body };
         let retention = self.secrets.provider().retention();
-        let event = NewEvent::new(event.key, retention, Payload { head, body });
+        let event = NewEvent::new(event.key, retention, payload).with_scope(Scope::of(event));
         let bytes = Some(Arc::new(upload.into_queued(event.payload.size())?));
         let offer = Offer { event, former_key, bytes };
         let placed = match &self.spool {

@@ -1,6 +1,7 @@
 //! The request's side: read, verify, identify, and then store or pass on.
 
 mod answer;
+mod entity;
 mod evictable;
 mod gate;
 mod headers;
@@ -14,6 +15,7 @@ mod uploads;
 mod verify;
 
 pub use self::answer::Rejection;
+pub use self::entity::IntoEntity;
 pub use self::inbox::{InboxLayer, InboxService};
 pub use self::request_head::RequestHead;
 pub use self::secrets::{IntoSecrets, Secrets, Tenant};

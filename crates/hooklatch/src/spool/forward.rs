@@ -40,10 +40,11 @@ impl Runner for Forwarder {
         let is_stored = Arc::new(AtomicBool::new(false));
         let run = Run { abort, is_stored: is_stored.clone(), _slot: slot };
         tokio::spawn(async move {
-            let forwarding = forward(&store, &endpoint, parcel::unwrap(row));
+            let forwarding =
+                forward(&store, &endpoint, parcel::unwrap(row, endpoint.name().clone()).0);
             is_stored
                 .store(Abortable::new(forwarding, registration).await.is_ok(), Ordering::Release);
-            spool.run_ended(lease);
+            spool.run_ended(0, lease);
         });
         (run, Duration::MAX)
     }
@@ -75,7 +76,7 @@ async fn forward(store: &Writer, endpoint: &Endpoint, offer: Offer) {
         let answer = if offer.event.payload.size() < LARGE_BYTES {
             store.offer(endpoint, offer.clone()).await
         } else {
-            while store.has_failed(offer.event.key) {
+            while store.has_failed(store.partition(&offer.event)) {
                 sleep(PAUSE).await;
             }
             let Ok(answer) = timeout(LARGE_TURN.0, store.offer(endpoint, offer.clone())).await

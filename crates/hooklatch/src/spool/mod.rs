@@ -18,7 +18,6 @@ use tokio::time::{Instant, timeout_at};
 use self::forward::Forwarder;
 pub(crate) use self::start::connect;
 use crate::commit::{self, Endpoint, Offer, Phase, Refused, Writer};
-use crate::event::Event;
 use crate::store::{Admission, State, Stats, Store, StoreError, in_time};
 
 /// How long the store may take over an event.
@@ -71,14 +70,14 @@ impl Spool {
         offer: Offer,
         deadline: Instant,
     ) -> Result<Placed, Refused> {
-        let key = offer.event.key;
+        let partition = self.store.partition(&offer.event);
         let mut direct = pin!(self.store.offer(endpoint, offer.clone()).fuse());
-        let is_tried = !self.store.is_failing(key) || self.own.is_failing(key);
+        let is_tried = !self.store.is_failing(partition) || self.own.is_failing(0);
         if is_tried {
             match timeout_at(deadline.min(Instant::now() + PATIENCE), &mut direct).await {
                 Ok(answer) if is_taken(answer?) => return answer.map(Placed::Store),
                 Ok(_) => {}
-                Err(_) => self.store.note_slow(key),
+                Err(_) => self.store.note_slow(partition),
             }
         }
         // Boxed, so that events which the store takes do not pay for its size.
@@ -94,7 +93,7 @@ impl Spool {
         is_tried: bool,
         deadline: Instant,
     ) -> Result<Placed, Refused> {
-        let lane = self.lane(&parcel::lane(self.store.partition(offer.event.key), endpoint.name()));
+        let lane = self.lane(&parcel::lane(self.store.partition(&offer.event), endpoint.name()));
         let parcel = Offer { event: parcel::wrap(&offer), former_key: None, bytes: offer.bytes };
         let mut spooled = pin!(self.own.offer(&lane, parcel).fuse());
         let mut placed = Placed::Nowhere;
@@ -147,11 +146,8 @@ impl Spool {
             return Ok(None);
         }
         let rows = self.own.store.list(0, &lane.endpoint, State::Running, None, IN_FLIGHT);
-        let age = |row| {
-            let event = parcel::unwrap(row).event;
-            let event = Event::stored(Arc::default(), event.key, 0, &event.payload.head);
-            event.received_at().elapsed().unwrap_or_default()
-        };
+        let age =
+            |row| parcel::unwrap(row, Arc::default()).1.received_at().elapsed().unwrap_or_default();
         Ok(in_time(rows).await?.into_iter().map(age).max())
     }
 

@@ -4,13 +4,15 @@
 //! starts with what only the store needs: the retention in milliseconds as a big-endian `u64`, a
 //! byte that is 1 if the former key follows, and that key or 16 zeros.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use hooklatch_providers::Key;
 
 use crate::commit::Offer;
-use crate::store::{NewEvent, Payload, Row};
+use crate::event::Event;
+use crate::store::{NewEvent, Payload, Row, Scope};
 
 /// For an event whose own is lost to damage. It is longer than any built-in sender retries.
 const FALLBACK_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -33,14 +35,13 @@ pub(super) fn wrap(Offer { event, former_key, .. }: &Offer) -> NewEvent {
 }
 
 /// A damaged event is forwarded too, and becomes a dead letter where those are seen.
-pub(super) fn unwrap(row: Row) -> Offer {
+pub(super) fn unwrap(row: Row, endpoint: Arc<str>) -> (Offer, Event) {
     let Payload { mut head, body } = row.payload;
     let (retention, former_key) = read_start(&mut head).unwrap_or((FALLBACK_RETENTION, None));
-    Offer {
-        event: NewEvent::new(row.key, retention, Payload { head, body }),
-        former_key,
-        bytes: None,
-    }
+    let known = Event::stored(endpoint, row.key, 0, &head);
+    let event =
+        NewEvent::new(row.key, retention, Payload { head, body }).with_scope(Scope::of(&known));
+    (Offer { event, former_key, bytes: None }, known)
 }
 
 fn read_start(head: &mut Bytes) -> Option<(Duration, Option<Key>)> {
@@ -61,7 +62,8 @@ mod tests {
         let wrapped = wrap(&Offer { event, former_key: Some(Key([b'k'; 16])), bytes: None });
         assert_eq!(wrapped.payload.head, "\0\0\0\0\0\0\x01\x02\x01kkkkkkkkkkkkkkkkhead");
 
-        let Offer { event, former_key, .. } = unwrap(Row::new(wrapped.key, wrapped.payload, 0));
+        let Offer { event, former_key, .. } =
+            unwrap(Row::new(wrapped.key, wrapped.payload, 0), "e".into()).0;
         assert_eq!((event.payload, event.retention.as_millis()), (payload, 258));
         assert_eq!(former_key, Some(Key([b'k'; 16])));
         assert_eq!(endpoint_of(&lane(15, "a:b")), "a:b");

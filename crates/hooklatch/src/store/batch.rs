@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hooklatch_providers::Key;
 
+use super::order::Scope;
 use super::row::{Payload, Row, State};
 
 /// One atomic step of a store.
@@ -39,9 +40,17 @@ pub struct Work {
 
 /// How much to lease.
 ///
-/// Events whose lease has lapsed go first, and then waiting events that are due, each kind with the
-/// earliest due first. The events that the batch has just admitted follow, in their order. Each
-/// gains an attempt, and the first kind a lapse.
+/// Events whose lease has lapsed go first, the earliest first. Then come waiting events that are
+/// due, and then those that the batch has just admitted, in their order. Each gains an attempt, and
+/// the first kind a lapse.
+///
+/// **Waiting events take turns by lane.** Each [tenant](Scope::tenant) has two: one for new events and
+/// those that have waited for their entity, in order, and one for those that come again. While a
+/// lane has an event that is due, no other is served three times.
+///
+/// **One event at a time holds its [entity](Scope::entity),** from when it is due until it stops
+/// running. A lapsed lease keeps the hold. The others that are due are not claimed, and the oldest of
+/// them holds it next. An event that is not due yet, or is dead, holds nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Claim {
     /// The most events to lease.
@@ -62,6 +71,8 @@ pub struct NewEvent {
     pub retention: Duration,
     /// The request.
     pub payload: Payload,
+    /// Its tenant and its entity.
+    pub scope: Scope,
     /// Only asks whether the key is known. If it is not, the answer is [`Admission::Full`].
     pub is_lookup: bool,
 }
@@ -69,7 +80,13 @@ pub struct NewEvent {
 impl NewEvent {
     /// An event to store.
     pub fn new(key: Key, retention: Duration, payload: Payload) -> Self {
-        Self { key, retention, payload, is_lookup: false }
+        Self { key, retention, payload, scope: Scope::default(), is_lookup: false }
+    }
+
+    /// Sets [`scope`](Self#structfield.scope).
+    #[must_use]
+    pub fn with_scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
     }
 
     /// A question about `key`.
@@ -134,7 +151,7 @@ pub struct Receipt {
     pub admissions: Vec<Admission>,
     /// The rows that are now running under the batch's lease, in the order of the claim.
     pub claimed: Vec<Row>,
-    /// How long until the first waiting event is due, if there is one.
+    /// How long until the first waiting event is due. Those behind another about their entity do not count.
     pub next_due: Option<Duration>,
 }
 

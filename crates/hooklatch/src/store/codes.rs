@@ -4,6 +4,7 @@ use super::batch::{Admission, Batch, Change, NewEvent, Verdict};
 use super::row::Row;
 
 const LEASED: u8 = b'l';
+const LEASED_AND_STALE: u8 = b's';
 
 impl Change {
     pub(super) fn code(&self) -> u8 {
@@ -29,7 +30,7 @@ impl Verdict {
 impl Admission {
     pub(super) fn from_code(code: u8) -> Self {
         match code {
-            LEASED | b'w' => Self::New,
+            LEASED | LEASED_AND_STALE | b'w' | b'p' => Self::New,
             b'd' => Self::Duplicate,
             b'u' => Self::Unsafe,
             _ => Self::Full,
@@ -45,12 +46,14 @@ impl Row {
         batch: &Batch,
         now: i64,
     ) -> impl Iterator<Item = Self> {
-        events.into_iter().zip(admissions).filter(|(_, code)| **code == LEASED).map(
-            move |(event, _)| {
+        events
+            .into_iter()
+            .zip(admissions)
+            .filter(|(_, code)| matches!(**code, LEASED | LEASED_AND_STALE))
+            .map(move |(event, code)| {
                 let mut row = Self::new(event.key, event.payload.clone(), now);
                 row.claim(batch, now);
-                row
-            },
-        )
+                Self { is_stale: *code == LEASED_AND_STALE, ..row }
+            })
     }
 }

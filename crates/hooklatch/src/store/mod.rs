@@ -12,6 +12,7 @@ mod deadline;
 mod error;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
+mod order;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 #[cfg(feature = "redis")]
@@ -20,6 +21,8 @@ mod row;
 mod rules;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
+#[cfg(any(feature = "memory", feature = "sqlite"))]
+mod steps;
 #[cfg(any(feature = "memory", feature = "sqlite"))]
 mod table;
 
@@ -36,6 +39,7 @@ pub use self::batch::{
 pub use self::connecting::Connecting;
 pub(crate) use self::deadline::in_time;
 pub use self::error::{Cause, StoreError};
+pub use self::order::Scope;
 pub use self::row::{Payload, Position, Row, State, Stats};
 
 /// Where events are kept.
@@ -180,7 +184,7 @@ impl Store for Box<dyn Store> {
     }
 }
 
-/// The partition that holds `key`.
+/// The partition that holds the events about the entity `key`, or the event `key` if it has none.
 pub fn partition_of(key: Key, partitions: usize) -> usize {
     usize::from(key.0[15]) % partitions
 }

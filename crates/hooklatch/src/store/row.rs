@@ -13,7 +13,7 @@ use crate::event::Event;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum State {
-    /// Waiting for a free worker, or for its next attempt.
+    /// Waiting for a free worker, for its entity, or for its next attempt.
     Waiting = 0,
     /// Leased to a worker.
     Running = 1,
@@ -69,6 +69,7 @@ pub struct Row {
     /// Its state.
     pub state: State,
     /// When it may run, when its lease lapses, or when it died: milliseconds on the store's clock.
+    /// A store may give a waiting row that is due any number that orders it.
     pub due: i64,
     /// The token of its lease while it is running, and otherwise 0.
     pub lease: u64,
@@ -80,6 +81,9 @@ pub struct Row {
     pub reason: Option<String>,
     /// The request.
     pub payload: Payload,
+    /// Set by a claim, if an event about its entity with a later [time](super::Scope::time) is done.
+    /// That one counts at least until its key expires.
+    pub is_stale: bool,
     /// What of it could not be read. A store returns such a row as best it can, and fails no call
     /// for it. A worker makes it a dead letter.
     pub damage: Option<String>,
@@ -103,6 +107,7 @@ impl Row {
             lapses: 0,
             reason: None,
             payload,
+            is_stale: false,
             damage: None,
         }
     }
@@ -117,7 +122,7 @@ pub type Position = (i64, Key);
 pub struct Stats {
     /// The endpoint's name.
     pub endpoint: String,
-    /// Events waiting for a free worker, or for their next attempt.
+    /// Events waiting for a free worker, for their entity, or for their next attempt.
     pub waiting: u64,
     /// Events leased to a worker.
     pub running: u64,

@@ -113,7 +113,7 @@ impl Worker {
             committers.spawn(commit::drive(
                 writer.clone(),
                 partition,
-                Runs(context.clone()),
+                Runs { context: context.clone(), partition },
                 lease_time,
             ));
             if phase == Phase::Working {

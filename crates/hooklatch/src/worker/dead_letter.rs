@@ -16,7 +16,13 @@ const CALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `verdict` is what the store said of the change that made it one. The run's `slot` is kept until
 /// the callback ends, which bounds the callbacks and the bodies that they hold.
-pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, slot: Slot) {
+pub(super) fn announce(
+    context: Arc<Context>,
+    partition: usize,
+    record: Record,
+    verdict: Verdict,
+    slot: Slot,
+) {
     let Context { writer, .. } = &*context;
     let endpoint = writer.endpoint(record.event.endpoint(), None);
     if verdict == Verdict::Applied {
@@ -27,7 +33,7 @@ pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, 
         let _slot = slot;
         if verdict != Verdict::Applied {
             // An earlier commit may have applied the change, and lost its answer.
-            if !is_dead(&context.writer, &record.event).await {
+            if !is_dead(&context.writer, partition, &record.event).await {
                 return;
             }
             endpoint.monitor.meters.dead_letters.add(1);
@@ -47,7 +53,7 @@ pub(super) fn announce(context: Arc<Context>, record: Record, verdict: Verdict, 
     pool.dispatch(true);
 }
 
-async fn is_dead(writer: &Writer, event: &Event) -> bool {
-    let row = writer.store.get(writer.partition(event.key()), event.endpoint(), event.key());
+async fn is_dead(writer: &Writer, partition: usize, event: &Event) -> bool {
+    let row = writer.store.get(partition, event.endpoint(), event.key());
     matches!(in_time(row).await, Ok(Some(row)) if row.state == State::Dead)
 }

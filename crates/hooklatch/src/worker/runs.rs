@@ -16,7 +16,10 @@ use crate::event::{Event, log_event};
 use crate::record::Record;
 use crate::store::{Row, State};
 
-pub(super) struct Runs(pub(super) Arc<Context>);
+pub(super) struct Runs {
+    pub(super) context: Arc<Context>,
+    pub(super) partition: usize,
+}
 
 pub(super) struct Run {
     call: Call,
@@ -46,7 +49,9 @@ impl Runner for Runs {
         };
         let turn = match start {
             Start::Freely => Ok(None),
-            Start::Isolated => self.0.isolation.take_turn().map(Some).map_err(Outcome::GiveBack),
+            Start::Isolated => {
+                self.context.isolation.take_turn().map(Some).map_err(Outcome::GiveBack)
+            }
             Start::Never(failure) => {
                 tries = tries.without_this_attempt();
                 Err(Outcome::Dead(failure))
@@ -57,13 +62,14 @@ impl Runner for Runs {
         let event = Event {
             attempt: tries.attempts,
             token: lease.token,
+            is_stale: row.is_stale,
             ..row.event(endpoint.name().clone())
         };
         let call = Call::new(endpoint.clone(), event, row.payload.body);
         let attempt = match turn {
             Ok(turn) => Ok(self.spawn(call.clone(), lease, pause, turn)),
             Err(outcome) => {
-                self.0.writer.run_ended(lease);
+                self.context.writer.run_ended(self.partition, lease);
                 Err(Box::new(outcome))
             }
         };
@@ -75,7 +81,7 @@ impl Runner for Runs {
     }
 
     fn dispatch(&self, is_urgent: bool) {
-        self.0.pool.dispatch(is_urgent);
+        self.context.pool.dispatch(is_urgent);
     }
 
     fn stop(&self, run: &mut Run, why: Stop) {
@@ -109,8 +115,9 @@ impl Runner for Runs {
         };
         let Outcome::Dead(failure) = outcome else { return change.into() };
         let record = Record::of(event.clone(), State::Dead, Some(failure.reason()), call.body());
-        let context = self.0.clone();
-        let announce = move |verdict| dead_letter::announce(context, record, verdict, slot);
+        let (context, partition) = (self.context.clone(), self.partition);
+        let announce =
+            move |verdict| dead_letter::announce(context, partition, record, verdict, slot);
         Conclusion { change, on_written: Some(Box::new(announce)) }
     }
 }
@@ -124,12 +131,12 @@ impl Runs {
         turn: Option<OwnedSemaphorePermit>,
     ) -> Attempt {
         let (abort, registration) = AbortHandle::new_pair();
-        let context = self.0.clone();
-        self.0.pool.add(async move {
+        let (context, partition) = (self.context.clone(), self.partition);
+        self.context.pool.add(async move {
             attempt::run(&context.router, &call, pause, registration).await;
             // The slot is freed once the end is known, and the body must not outlast it.
             drop(call);
-            context.writer.run_ended(lease);
+            context.writer.run_ended(partition, lease);
         });
         Attempt { started: Instant::now(), abort, stopped: None, _isolation: turn }
     }

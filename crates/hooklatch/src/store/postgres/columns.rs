@@ -20,6 +20,7 @@ pub(super) fn row(found: &PgRow) -> sqlx::Result<Row> {
         lapses: count("lapses")?,
         reason: reason.map(|reason| String::from_utf8_lossy(reason).into_owned()),
         payload: Payload { head: bytes("head")?, body: bytes("body")? },
+        is_stale: false,
         damage: None,
     })
 }

@@ -15,7 +15,7 @@ use crate::store::{
 };
 
 /// How many arguments `commit_work` takes.
-const ARGUMENTS: usize = 24;
+const ARGUMENTS: usize = 27;
 
 /// A work's accepts, less the later copies of a key, which one statement cannot insert.
 struct Offers<'a> {
@@ -41,7 +41,10 @@ pub(super) async fn commit(
     for found in connections.run(query).await? {
         let index = found.try_get::<i32, _>("work")? as usize;
         match found.try_get::<Option<i64>, _>("now")? {
-            None => receipts[index].claimed.push(columns::row(&found)?),
+            None => {
+                let is_stale = found.try_get::<Option<bool>, _>("is_stale")? == Some(true);
+                receipts[index].claimed.push(Row { is_stale, ..columns::row(&found)? });
+            }
             Some(now) => complete(&mut receipts[index], &found, batch, &offers[index], now)?,
         }
     }
@@ -57,7 +60,7 @@ fn sql(schema: &Schema, order: &[usize]) -> String {
     let calls = order.iter().enumerate().map(|(call, index)| {
         let arguments: Vec<String> = (1..=ARGUMENTS).map(|at| format!("${}", call * ARGUMENTS + at)).collect();
         format!(
-            "SELECT {index} AS work, (event).*, verdicts, admissions, now, next_due FROM {schema}.commit_work({})",
+            "SELECT {index} AS work, (event).*, is_stale, verdicts, admissions, now, next_due FROM {schema}.commit_work({})",
             arguments.join(",")
         )
     });
@@ -80,6 +83,13 @@ impl<'a> Offers<'a> {
     fn column<T>(&self, value: impl Fn(&'a NewEvent) -> T) -> Vec<T> {
         self.distinct.iter().map(|event| value(event)).collect()
     }
+
+    /// It is empty if no event has a value, so that the server can skip a step.
+    fn sparse_column<T>(&self, value: impl Fn(&'a NewEvent) -> Option<T>) -> Vec<Option<T>> {
+        Some(self.column(value))
+            .filter(|values| values.iter().any(Option::is_some))
+            .unwrap_or_default()
+    }
 }
 
 fn bind(query: Statement, batch: &Batch, work: &Work, offers: &Offers<'_>) -> Statement {
@@ -101,6 +111,11 @@ fn bind(query: Statement, batch: &Batch, work: &Work, offers: &Offers<'_>) -> St
         .bind(offers.column(|event| &event.payload.head[..]))
         .bind(offers.column(|event| &event.payload.body[..]))
         .bind(offers.column(|event| event.payload.size() as i64))
+        .bind(offers.sparse_column(|event| {
+            Some(event.scope.tenant.cast_signed()).filter(|tenant| *tenant != 0)
+        }))
+        .bind(offers.sparse_column(|event| event.scope.entity.map(|entity| entity.0)))
+        .bind(offers.sparse_column(|event| event.scope.time))
 }
 
 fn bind_updates(query: Statement, updates: &[Update]) -> Statement {

@@ -8,10 +8,12 @@ use super::connections::{Connections, Transaction, statement};
 use super::error::Error;
 use crate::store::StoreError;
 use crate::store::error::FORMAT;
+use crate::store::order::PARKED;
 
-const OBJECTS: [&str; 5] = [
+const OBJECTS: [&str; 6] = [
     include_str!("sql/tables.sql"),
     include_str!("sql/helpers.sql"),
+    include_str!("sql/order.sql"),
     include_str!("sql/commit.sql"),
     include_str!("sql/read.sql"),
     include_str!("sql/finish.sql"),
@@ -93,6 +95,7 @@ impl Schema {
 
     fn objects(&self) -> String {
         let objects = OBJECTS.join("\n").replace(" {settings}", SETTINGS);
+        let objects = objects.replace("{parked}", &PARKED.to_string());
         // Unless it is named, `pg_temp` comes first, and a handler's temporary table could hide ours.
         format!(
             "SET LOCAL search_path = {self}, pg_temp;\n\n{objects}\nINSERT INTO meta VALUES ({FORMAT});\n"
@@ -140,7 +143,7 @@ impl Schema {
             UNION ALL
             SELECT privilege || ' on ' || relname
             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, unnest(string_to_array($2, ', ')) privilege
-            WHERE nspname = $1 AND relname IN ('meta', 'events', 'keys', 'tallies')
+            WHERE nspname = $1 AND relname IN ('meta', 'events', 'keys', 'entities', 'tallies')
             AND (relname <> 'meta' OR privilege = 'SELECT') AND NOT has_table_privilege(c.oid, privilege)";
         let rows = transaction
             .fetch(statement(query.into()).bind(self.0.clone()).bind(PRIVILEGES))

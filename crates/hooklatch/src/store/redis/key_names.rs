@@ -25,6 +25,8 @@ const TAGS: [(&str, u16); 16] = [
     ("ha", 15876),
 ];
 
+pub(super) const KEYS_PER_ENDPOINT: usize = 11;
+
 pub(super) struct KeyNames {
     prefix: String,
     pub(super) slot: u16,
@@ -60,9 +62,12 @@ impl KeyNames {
     }
 
     /// One endpoint's keys, in the order that `rows.lua` expects.
-    pub(super) fn of(&self, endpoint: &str) -> [String; 7] {
+    pub(super) fn of(&self, endpoint: &str) -> [String; KEYS_PER_ENDPOINT] {
         let endpoint = utf8_percent_encode(endpoint, ESCAPED).to_string();
-        ["waiting", "running", "dead", "ages", "statuses", "payloads", "marks"]
-            .map(|name| [&self.prefix, ":", &endpoint, ":", name].concat())
+        [
+            "waiting", "running", "dead", "ages", "statuses", "payloads", "marks", "scopes",
+            "lanes", "parked", "entities",
+        ]
+        .map(|name| [&self.prefix, ":", &endpoint, ":", name].concat())
     }
 }

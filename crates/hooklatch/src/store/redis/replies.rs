@@ -38,7 +38,7 @@ pub(super) fn read_stats(reply: Value) -> Result<(Vec<Stats>, u64), Error> {
     Ok((stats.collect::<Result<_, Error>>()?, keys))
 }
 
-/// Rows come flat: key, due, status, whether that was damaged, payload, and a body that is kept apart.
+/// Rows come flat: key, due, status, flags (1 if that was damaged, 2 if stale), payload, and a body that is kept apart.
 pub(super) fn read_rows(reply: Value) -> Result<Vec<Row>, Error> {
     let mut values = reply.into_sequence().map_err(|_| Error::Reply)?.into_iter();
     let mut rows = Vec::new();
@@ -55,7 +55,7 @@ fn row(values: [Value; 6]) -> Option<Row> {
         BulkString(key),
         Int(due),
         BulkString(status),
-        Int(is_damaged),
+        Int(flags),
         BulkString(payload),
         BulkString(body),
     ] = values
@@ -76,7 +76,8 @@ fn row(values: [Value; 6]) -> Option<Row> {
         lapses,
         reason: (!status.is_empty()).then(|| String::from_utf8_lossy(status).into_owned()),
         payload: split(payload.into(), body),
-        damage: (is_damaged == 1).then(|| "its status in Redis is missing or malformed".into()),
+        is_stale: flags & 2 != 0,
+        damage: (flags & 1 != 0).then(|| "its status in Redis is missing or malformed".into()),
     })
 }
 

@@ -6,10 +6,10 @@ use bytes::BufMut;
 use hooklatch_providers::Key;
 use redis::{Cmd, Pipeline, RedisWrite, Script};
 
-use super::key_names::KeyNames;
+use super::key_names::{KEYS_PER_ENDPOINT, KeyNames};
 use crate::store::clock::millis;
 use crate::store::error::FORMAT;
-use crate::store::{Batch, Change, Fence, NewEvent, Position, State, Update, Work};
+use crate::store::{Batch, Change, Fence, NewEvent, Position, Scope, State, Update, Work};
 
 macro_rules! script {
     ($flags:literal, $($file:literal),+) => {
@@ -25,8 +25,8 @@ macro_rules! script {
 
 /// Indexed by [`Memory`]. Redis refuses the first, before it starts, when memory is full.
 const COMMITS: [&str; 2] = [
-    script!("", "lua/updates.lua", "lua/commit.lua"),
-    script!(" flags=allow-oom", "lua/updates.lua", "lua/commit.lua"),
+    script!("", "lua/order.lua", "lua/updates.lua", "lua/commit.lua"),
+    script!(" flags=allow-oom", "lua/order.lua", "lua/updates.lua", "lua/commit.lua"),
 ];
 static COMMIT_HASHES: LazyLock<[String; 2]> =
     LazyLock::new(|| COMMITS.map(|code| Script::new(code).get_hash().into()));
@@ -66,7 +66,7 @@ pub(super) fn wait(replicas: usize) -> Cmd {
 /// A batch with no work is a probe.
 pub(super) fn commit(keys: &KeyNames, batch: &Batch, memory: Memory) -> Cmd {
     let size = |work: &Work| 1024 + work.updates.len() * UPDATE_BYTES + accepts_size(&work.accepts);
-    let call = Cmd::with_capacity(16 + 16 * batch.work.len(), batch.work.iter().map(size).sum());
+    let call = Cmd::with_capacity(16 + 24 * batch.work.len(), batch.work.iter().map(size).sum());
     let endpoints = batch.work.iter().map(|work| &*work.endpoint);
     let mut call = start(call, ["EVALSHA", &COMMIT_HASHES[memory as usize]], keys, endpoints);
     call.arg(batch.is_from_a_service())
@@ -79,6 +79,7 @@ pub(super) fn commit(keys: &KeyNames, batch: &Batch, memory: Memory) -> Cmd {
         call.arg(claim.events.min(u32::MAX as usize)).arg(claim.bytes).arg(claim.skips_lapsed);
         call.arg(if memory == Memory::Full { 0 } else { *backlog_limit });
         put_accepts(&mut call, accepts, memory);
+        put_scopes(&mut call, accepts);
     }
     call
 }
@@ -110,7 +111,7 @@ fn put_updates(call: &mut Cmd, updates: &[Update]) {
 fn put_accepts(call: &mut Cmd, accepts: &[NewEvent], memory: Memory) {
     let mut entries = call.bufmut_for_next_arg(accepts.len() * ENTRY_BYTES);
     let mut offset = 0;
-    for NewEvent { key, retention, payload, is_lookup } in accepts {
+    for NewEvent { key, retention, payload, is_lookup, .. } in accepts {
         entries.put_slice(&key.0);
         entries.put_u32(offset as u32);
         entries.put_u32((LENGTH_BYTES + payload.head.len()) as u32);
@@ -125,6 +126,18 @@ fn put_accepts(call: &mut Cmd, accepts: &[NewEvent], memory: Memory) {
         blob.put_u32(payload.head.len() as u32);
         blob.put_slice(&payload.head);
         blob.put_slice(&payload.body);
+    }
+}
+
+/// One for each accept, as `order.lua` describes them, or none if all are empty.
+fn put_scopes(call: &mut Cmd, accepts: &[NewEvent]) {
+    let scoped =
+        if accepts.iter().all(|event| event.scope == Scope::default()) { &[] } else { accepts };
+    let mut scopes = call.bufmut_for_next_arg(32 * scoped.len());
+    for Scope { tenant, entity, time } in scoped.iter().map(|event| event.scope) {
+        scopes.put_u64(tenant);
+        scopes.put_slice(&entity.map_or([0; 16], |entity| entity.0));
+        scopes.put_u64(time.map_or(0, |time| time.cast_unsigned() + 1));
     }
 }
 
@@ -148,7 +161,7 @@ pub(super) fn list(
     after: Option<Position>,
     limit: usize,
 ) -> Cmd {
-    let (due, key) = after.unwrap_or((-1, Key([0; 16])));
+    let (due, key) = after.unwrap_or((i64::MIN, Key([0; 16])));
     let script = if state == State::Running { READ_AND_UNPACK } else { READ };
     let mut call = start(Cmd::new(), ["EVAL", script], keys, [endpoint].into_iter());
     call.arg("list")
@@ -173,7 +186,7 @@ fn start<'a>(
     keys: &KeyNames,
     endpoints: impl ExactSizeIterator<Item = &'a str>,
 ) -> Cmd {
-    call.arg(&script).arg(3 + 7 * endpoints.len()).arg(&keys.common());
+    call.arg(&script).arg(3 + KEYS_PER_ENDPOINT * endpoints.len()).arg(&keys.common());
     endpoints.for_each(|endpoint| _ = call.arg(&keys.of(endpoint)));
     call.arg(FORMAT).arg(keys.partitions).arg(keys.partition);
     call

@@ -32,6 +32,7 @@ pub(super) fn status(found: &rusqlite::Row<'_>) -> Result<(i64, Row)> {
         lapses: columns.get(6).unwrap_or_default(),
         reason: columns.get(7).flatten(),
         payload: Payload::default(),
+        is_stale: false,
         damage: columns.is_damaged.then(|| "a column of its row in SQLite is malformed".into()),
     };
     Ok((id, row))

@@ -12,7 +12,7 @@ use super::meta::Meta;
 use super::rows::{Limits, Rows};
 use super::{format, log};
 use crate::store::error::FORMAT;
-use crate::store::{Batch, Payload, Receipt, Row, table};
+use crate::store::{Batch, Payload, Receipt, Row, steps};
 
 /// What a row and its index entries take beside the payload.
 const ROW_OVERHEAD: u64 = 256;
@@ -92,12 +92,17 @@ impl Database {
             format::upgrade(&transaction, meta.clock.now)?;
         }
         keys.catch_up(&transaction, &meta)?;
+        // Most files have none, which spares each event two statements. Format 1 lacks the table.
+        let mut has_scopes =
+            found == FORMAT && transaction.prepare_cached("SELECT 1 FROM scopes")?.exists([])?;
 
         let mut receipts = Vec::with_capacity(batch.work.len());
         for work in &batch.work {
             let now = meta.clock.now;
             let mut rows = Rows::open(&transaction, &mut keys, &mut meta, &work.endpoint, limits)?;
-            receipts.push(table::commit(&mut rows, batch, work, now)?);
+            rows.has_scopes = has_scopes;
+            receipts.push(steps::commit(&mut rows, batch, work, now)?);
+            has_scopes = rows.has_scopes;
             rows.close()?;
         }
         keys.log(&transaction, &meta)?;

@@ -77,7 +77,7 @@ impl Database {
             OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.busy_handler(Some(wait_for_lock::<3000>))?;
-        connection.set_prepared_statement_cache_capacity(32);
+        connection.set_prepared_statement_cache_capacity(64);
 
         // Nothing is changed until the file is known to be ours, or empty.
         let is_empty = match identify(&connection)? {

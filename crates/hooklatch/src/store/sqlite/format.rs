@@ -15,9 +15,7 @@ pub(super) enum Kind {
     Spool = 0x686b_7370,
 }
 
-/// Format 2 reads the rows of format 1 as they are, so the upgrade takes no longer on a large file.
-const FORMAT_2: &str =
-    "CREATE TABLE upgrades (from_format INTEGER NOT NULL, at INTEGER NOT NULL) STRICT";
+const FORMAT_2: &str = include_str!("format_2.sql");
 
 pub(super) fn create(transaction: &Connection, kind: Kind) -> Result<(), Error> {
     transaction.execute_batch(include_str!("schema.sql"))?;

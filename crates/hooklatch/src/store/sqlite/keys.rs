@@ -7,6 +7,10 @@
 //!
 //! Memory holds at most one round of keys, however many are remembered. Each process rebuilds it
 //! from the log, so several can share the file.
+//!
+//! An entity's latest time is remembered in the same way, under the entity's hash. In the table it
+//! stands in place of the event's id, as its complement, which no event has. In the log it takes
+//! two entries: the hash with the complement of the expiry, and then zeros with the time.
 
 use foldhash::HashMap;
 use hooklatch_providers::Key;
@@ -56,16 +60,20 @@ impl KeyIndex {
             let mut rows = query.query([self.next_event])?;
             while let Some(row) = rows.next()? {
                 let (first_event, logged_at): (i64, i64) = (row.get(0)?, row.get(1)?);
-                for (event, entry) in (first_event..).zip(
-                    row.get_ref(2)?.as_bytes().unwrap_or_default().as_chunks::<ENTRY_BYTES>().0,
-                ) {
-                    let key = Key(std::array::from_fn(|index| entry[index]));
-                    let expires =
-                        i64::from_be_bytes(std::array::from_fn(|index| entry[16 + index]));
+                let entries = row.get_ref(2)?.as_bytes().unwrap_or_default().as_chunks().0;
+                let mut entries = (first_event..).zip(entries.iter().map(split_entry));
+                while let Some((event, (key, expires))) = entries.next() {
+                    let entry = match expires {
+                        0.. => Entry { expires, event },
+                        _ => Entry {
+                            expires: !expires,
+                            event: !entries.next().map_or(0, |(_, (_, time))| time),
+                        },
+                    };
                     let merged_at =
                         logged_at + (bucket(key) as i64 - logged_at).rem_euclid(BUCKETS);
                     if merged_at >= meta.step {
-                        self.recent[bucket(key)].insert(key, Entry { expires, event });
+                        self.recent[bucket(key)].insert(key, entry);
                     }
                 }
             }
@@ -89,12 +97,36 @@ impl KeyIndex {
     /// Remembers `key`, and returns the id for its event.
     pub(super) fn insert(&mut self, meta: &mut Meta, key: Key, expires: i64) -> i64 {
         let event = meta.next_event;
-        meta.next_event += 1;
-        meta.step_credit -= 1;
-        self.next_event = meta.next_event;
-        self.recent[bucket(key)].insert(key, Entry { expires, event });
-        self.unlogged.extend(key.0.into_iter().chain(expires.to_be_bytes()));
+        self.remember(meta, key, Entry { expires, event });
+        self.append(meta, key, expires);
         event
+    }
+
+    /// An entity's latest time, and its expiry.
+    pub(super) fn latest(
+        &self,
+        connection: &Connection,
+        entity: Key,
+    ) -> Result<Option<(i64, i64)>> {
+        Ok(self.find(connection, entity)?.map(|entry| (!entry.event, entry.expires)))
+    }
+
+    pub(super) fn set_latest(&mut self, meta: &mut Meta, entity: Key, time: i64, expires: i64) {
+        self.remember(meta, entity, Entry { expires, event: !time });
+        self.append(meta, entity, !expires);
+        self.append(meta, Key([0; 16]), time);
+    }
+
+    fn remember(&mut self, meta: &mut Meta, key: Key, entry: Entry) {
+        meta.step_credit -= 1;
+        self.recent[bucket(key)].insert(key, entry);
+    }
+
+    /// Each entry of the log uses up an id.
+    fn append(&mut self, meta: &mut Meta, key: Key, number: i64) {
+        meta.next_event += 1;
+        self.next_event = meta.next_event;
+        self.unlogged.extend(key.0.into_iter().chain(number.to_be_bytes()));
     }
 
     /// Links `key` to its event again, for as long as that exists.
@@ -161,6 +193,11 @@ impl KeyIndex {
             - connection.prepare_cached(sweep)?.execute(params![first, last, meta.clock.now])?
                 as i64)
     }
+}
+
+fn split_entry(entry: &[u8; ENTRY_BYTES]) -> (Key, i64) {
+    let number = i64::from_be_bytes(std::array::from_fn(|index| entry[16 + index]));
+    (Key(std::array::from_fn(|index| entry[index])), number)
 }
 
 fn bucket(key: Key) -> usize {

@@ -6,6 +6,7 @@ mod error;
 mod file;
 mod format;
 mod keys;
+mod lines;
 mod log;
 mod meta;
 mod mounts;

@@ -1,5 +1,7 @@
 //! One endpoint's rows, inside a commit's transaction.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use foldhash::HashMap;
 use hooklatch_providers::Key;
@@ -11,15 +13,17 @@ use super::keys::KeyIndex;
 use super::meta::Meta;
 use crate::store::clock::millis;
 use crate::store::table::{Found, Table};
-use crate::store::{NewEvent, Row, State};
+use crate::store::{NewEvent, Row, Scope, State};
 
 pub(super) struct Rows<'a> {
-    connection: &'a Connection,
-    keys: &'a mut KeyIndex,
-    meta: &'a mut Meta,
+    pub(super) connection: &'a Connection,
+    pub(super) keys: &'a mut KeyIndex,
+    pub(super) meta: &'a mut Meta,
+    /// Whether any event in the file has a scope.
+    pub(super) has_scopes: bool,
     name: &'a str,
     /// 0 until the endpoint has stored an event.
-    endpoint: i64,
+    pub(super) endpoint: i64,
     counts: Counts,
     stored_counts: Counts,
     limits: &'a Limits,
@@ -52,7 +56,17 @@ impl<'a> Rows<'a> {
         let found = connection.prepare_cached(query)?.query_row([name], |row| row.try_into());
         let (endpoint, waiting, running, dead, done) = found.optional()?.unwrap_or_default();
         let counts = Counts { by_state: [waiting, running, dead], done };
-        Ok(Self { connection, keys, meta, name, endpoint, counts, stored_counts: counts, limits })
+        Ok(Self {
+            connection,
+            keys,
+            meta,
+            has_scopes: false,
+            name,
+            endpoint,
+            counts,
+            stored_counts: counts,
+            limits,
+        })
     }
 
     pub(super) fn close(self) -> Result<(), Error> {
@@ -62,6 +76,15 @@ impl<'a> Rows<'a> {
                 "UPDATE endpoints SET waiting = ?, running = ?, dead = ?, done = ? WHERE id = ?",
             )?
             .execute([waiting, running, dead, done, self.endpoint])?;
+        }
+        Ok(())
+    }
+
+    /// Gives the endpoint its id, if it has none yet.
+    fn register(&mut self) -> Result<(), Error> {
+        if self.endpoint == 0 {
+            self.connection.execute("INSERT INTO endpoints (name) VALUES (?)", [self.name])?;
+            self.endpoint = self.connection.last_insert_rowid();
         }
         Ok(())
     }
@@ -80,7 +103,7 @@ impl<'a> Rows<'a> {
         })
     }
 
-    fn statement(&self, sql: &str) -> rusqlite::Result<CachedStatement<'a>> {
+    pub(super) fn statement(&self, sql: &str) -> rusqlite::Result<CachedStatement<'a>> {
         self.connection.prepare_cached(sql)
     }
 }
@@ -109,10 +132,19 @@ impl Table for Rows<'_> {
         Ok(query.query_row([entry.event, self.endpoint], columns::status).optional()?)
     }
 
-    fn due(&mut self, state: State, time: i64, limit: usize) -> Result<Vec<Found<Self>>, Error> {
-        let query = select_status!("WHERE endpoint = ? AND state = ? AND due <= ? ORDER BY due");
+    fn due(
+        &mut self,
+        state: State,
+        range: RangeInclusive<i64>,
+        limit: usize,
+    ) -> Result<Vec<Found<Self>>, Error> {
+        let query =
+            select_status!("WHERE endpoint = ? AND state = ? AND due BETWEEN ? AND ? ORDER BY due");
         let mut query = self.statement(query)?;
-        let rows = query.query_map([self.endpoint, state as i64, time], columns::status)?;
+        let rows = query.query_map(
+            [self.endpoint, state as i64, *range.start(), *range.end()],
+            columns::status,
+        )?;
         Ok(rows.take(limit).collect::<rusqlite::Result<_>>()?)
     }
 
@@ -134,13 +166,11 @@ impl Table for Rows<'_> {
         self.with_payload(id, || columns::load_payload(self.connection, id, row))
     }
 
-    fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<(), Error> {
-        if self.endpoint == 0 {
-            self.connection.execute("INSERT INTO endpoints (name) VALUES (?)", [self.name])?;
-            self.endpoint = self.connection.last_insert_rowid();
-        }
+    fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<i64, Error> {
+        self.register()?;
         let now = self.meta.clock.now;
-        let id = self.keys.insert(self.meta, row.key, now + millis(event.retention));
+        let expires = now + millis(event.retention);
+        let id = self.keys.insert(self.meta, row.key, expires);
         self.counts.by_state[row.state as usize] += 1;
 
         let Row { key, state, due, lease, attempts, payload, .. } = row;
@@ -161,7 +191,18 @@ impl Table for Rows<'_> {
             .map_err(
                 |error| if columns::is_damage(&error) { Error::DamagedEnd } else { error.into() },
             )?;
-        Ok(())
+        if event.scope != Scope::default() {
+            let Scope { tenant, entity, time } = event.scope;
+            self.statement("INSERT INTO scopes VALUES (?, ?, ?, ?, ?)")?.execute(params![
+                id,
+                tenant.cast_signed(),
+                entity.map(|key| key.0),
+                time,
+                expires
+            ])?;
+            self.has_scopes = true;
+        }
+        Ok(id)
     }
 
     fn write(&mut self, id: i64, was: State, row: &Row) -> Result<(), Error> {
@@ -178,10 +219,20 @@ impl Table for Rows<'_> {
         Ok(())
     }
 
+    fn set_due(&mut self, id: i64, due: i64) -> Result<(), Error> {
+        Ok(self
+            .statement("UPDATE events SET due = ? WHERE id = ?")?
+            .execute([due, id])
+            .map(drop)?)
+    }
+
     fn remove(&mut self, id: i64, was: State) -> Result<(), Error> {
         self.counts.by_state[was as usize] -= 1;
         self.counts.done += i64::from(was == State::Running);
         self.statement("DELETE FROM events WHERE id = ?")?.execute([id])?;
+        if self.has_scopes {
+            self.statement("DELETE FROM scopes WHERE id = ?")?.execute([id])?;
+        }
         let mut delete = self.statement("DELETE FROM payloads WHERE id = ?")?;
         self.with_payload(id, || delete.execute([id]).map(drop))
     }

@@ -1,4 +1,4 @@
--- What formats 1 and 2 share; `format.rs` has the rest. Times are milliseconds on the store's clock.
+-- What formats 1 and 2 share; `format_2.sql` has the rest. Times are milliseconds on the store's clock.
 
 CREATE TABLE meta (
     clock        INTEGER NOT NULL, -- the time of the last write
@@ -24,7 +24,7 @@ CREATE TABLE events (
     endpoint INTEGER NOT NULL,
     key      BLOB NOT NULL,
     state    INTEGER NOT NULL, -- 0 waiting, 1 running, 2 dead
-    due      INTEGER NOT NULL,
+    due      INTEGER NOT NULL, -- for a waiting event, see `order.rs`
     lease    INTEGER NOT NULL,
     attempts INTEGER NOT NULL,
     lapses   INTEGER NOT NULL,
@@ -48,7 +48,7 @@ CREATE TABLE keys (
 ) STRICT, WITHOUT ROWID;
 
 -- One row for each commit. An entry is a key and its expiry (big-endian), 24 bytes in all, and
--- the entries belong to consecutive events.
+-- the entries belong to consecutive events. `keys.rs` explains those with a negative expiry.
 CREATE TABLE key_log (
     first_event INTEGER PRIMARY KEY,
     step        INTEGER NOT NULL,

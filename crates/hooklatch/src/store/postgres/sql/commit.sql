@@ -2,15 +2,22 @@
 --
 -- None waits for a lock on an event, or one handler's transaction could stall every ack.
 
--- The caller has locked these events.
+-- The caller has locked these events and their entities.
 CREATE FUNCTION remove_events(INOUT change tallies, keys bytea[]) LANGUAGE plpgsql AS $$
 DECLARE
     were_running bigint;
     were_dead bigint;
+    ids bytea[];
+    times bigint[];
 BEGIN
-    WITH removed AS (DELETE FROM events WHERE key = ANY (keys) RETURNING state)
-    SELECT count(*) FILTER (WHERE state = 1), count(*) FILTER (WHERE state = 2)
-    INTO were_running, were_dead FROM removed;
+    WITH removed AS (DELETE FROM events WHERE key = ANY (keys) RETURNING state, entity, occurred)
+    SELECT count(*) FILTER (WHERE state = 1), count(*) FILTER (WHERE state = 2),
+        array_agg(entity) FILTER (WHERE state = 1 AND entity IS NOT NULL),
+        array_agg(occurred) FILTER (WHERE state = 1 AND entity IS NOT NULL)
+    INTO were_running, were_dead, ids, times FROM removed;
+    IF ids IS NOT NULL THEN
+        change := hand_over(change, ids, times);
+    END IF;
     change.running := change.running - were_running;
     change.done := change.done + were_running;
     change.dead := change.dead - were_dead;
@@ -18,17 +25,20 @@ END $$;
 
 CREATE FUNCTION release_leases(INOUT change tallies, tokens bigint[], floor bigint) LANGUAGE plpgsql AS $$
 DECLARE
-    accepted_at bigint;
+    released record;
 BEGIN
-    FOR accepted_at IN
+    FOR released IN
         UPDATE events SET state = 0, due = change.clock, lease = 0, attempts = greatest(attempts - 1, 0)
         WHERE key = ANY (ARRAY(
             SELECT key FROM events
             WHERE endpoint = change.endpoint AND state = 1 AND due >= floor AND lease = ANY (tokens)
             ORDER BY due FOR UPDATE SKIP LOCKED))
-        RETURNING accepted
+        RETURNING accepted, entity
     LOOP
-        change := count_move(change, 1, 0, change.clock, accepted_at);
+        change := count_move(change, 1, 0, change.clock, released.accepted);
+        IF released.entity IS NOT NULL THEN
+            change := hand_over(change, ARRAY[released.entity], NULL);
+        END IF;
     END LOOP;
 END $$;
 
@@ -44,17 +54,18 @@ DECLARE
     codes text[] := '{}';
     removed bytea[] := '{}';
     renewed bytea[] := '{}';
+    freed bytea[] := '{}';
     sets integer := 0;
 BEGIN
     FOR target IN
-        SELECT u.n::integer, u.key, u.state, u.action, locked.is_finished, locked.accepted,
+        SELECT u.n::integer, u.key, u.state, u.action, locked.is_finished, locked.accepted, locked.entity,
             CASE WHEN locked.accepted IS NULL THEN coalesce((
                 SELECT CASE WHEN e.state = u.state AND e.lease = u.lease THEN 'b' ELSE 't' END
                 FROM events e WHERE e.key = u.key AND e.endpoint = change.endpoint), 'g')
             END AS refusal
         FROM unnest(keys, fence_states, fence_leases, actions) WITH ORDINALITY AS u (key, state, lease, action, n)
         LEFT JOIN LATERAL (
-            SELECT e.is_finished, e.accepted FROM events e
+            SELECT e.is_finished, e.accepted, e.entity FROM events e
             WHERE e.key = u.key AND e.endpoint = change.endpoint AND e.state = u.state AND e.lease = u.lease
             FOR UPDATE SKIP LOCKED
         ) locked ON true
@@ -77,6 +88,9 @@ BEGIN
                 reason = coalesce(reasons[sets], reason), head = coalesce(heads[sets], head)
             WHERE key = target.key;
             change := count_move(change, target.state, states[sets], change.clock + delays[sets], target.accepted);
+            IF target.state = 1 AND target.entity IS NOT NULL THEN
+                freed := array_append(freed, target.entity);
+            END IF;
         END IF;
     END LOOP;
 
@@ -84,36 +98,41 @@ BEGIN
         UPDATE events SET due = change.clock + lease_time WHERE key = ANY (renewed);
         change.running_floor := least(change.running_floor, change.clock + lease_time);
     END IF;
+    IF freed <> '{}' THEN
+        change := hand_over(change, freed, NULL);
+    END IF;
     IF removed <> '{}' THEN
         change := remove_events(change, removed);
     END IF;
     verdicts := array_to_string(codes, '');
 END $$;
 
--- Locks the events that a claim takes, and returns their keys in its order. A floor of NULL skips that state.
+-- Locks the events that a claim takes, and returns their keys in its order. A floor of NULL skips lapsed leases.
 CREATE FUNCTION pick_due(
     INOUT change tallies, INOUT claim_events bigint, INOUT claim_bytes bigint, OUT picked bytea[],
-    running_floor bigint, waiting_floor bigint
+    running_floor bigint, locked_entities bytea[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     candidate record;
     finished bytea[] := '{}';
+    last_turn bigint := -1;
 BEGIN
     picked := '{}';
     FOR candidate IN
         WITH lapsed AS (
-            SELECT key, state, due, is_finished, octet_length(head) + octet_length(body) AS size FROM events
+            SELECT key, state, due, entity, is_finished, octet_length(head) + octet_length(body) AS size FROM events
             WHERE endpoint = change.endpoint AND state = 1 AND due BETWEEN running_floor AND change.clock
             ORDER BY due LIMIT claim_events FOR UPDATE SKIP LOCKED
         ), waiting AS (
-            SELECT key, state, due, is_finished, octet_length(head) + octet_length(body) AS size FROM events
-            WHERE endpoint = change.endpoint AND state = 0 AND due BETWEEN waiting_floor AND change.clock
+            SELECT key, state, due, entity, is_finished, octet_length(head) + octet_length(body) AS size FROM events
+            WHERE endpoint = change.endpoint AND state = 0 AND due BETWEEN change.ready_floor AND last_turn
             ORDER BY due LIMIT claim_events FOR UPDATE SKIP LOCKED
         )
         SELECT * FROM lapsed UNION ALL SELECT * FROM waiting ORDER BY state DESC, due
     LOOP
         IF candidate.is_finished THEN
             -- Its process died after the handler's transaction had committed.
+            CONTINUE WHEN candidate.entity IS NOT NULL AND candidate.entity <> ALL (locked_entities);
             finished := array_append(finished, candidate.key);
         ELSIF claim_events > 0 AND claim_bytes > 0 THEN
             picked := array_append(picked, candidate.key);
@@ -129,15 +148,22 @@ BEGIN
 END $$;
 
 -- No key is to be stored twice. A negative retention marks a lookup.
--- An admission is 'l' for leased, 'w' for waiting, 'd' for a duplicate or 'f' for full.
+-- An admission is 'l' for leased, 's' for leased and stale, 'w' for ready, 'p' for parked, 'd' for a
+-- duplicate or 'f' for full. The last three arrays are empty if they would hold only NULL.
 CREATE FUNCTION accept_events(
     INOUT change tallies, OUT admissions text, token bigint, lease_time bigint,
     claim_events bigint, claim_bytes bigint, space bigint,
-    offered bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[]
+    offered bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[],
+    tenants bigint[], ids bytea[], times bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     codes text[];
     lost bytea[];
+    holds text[];
+    lanes bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(offered)]);
+    turns record;
+    dues bigint[];
+    first_arrival bigint;
     leased bigint := 0;
     queued bigint := 0;
 BEGIN
@@ -170,25 +196,44 @@ BEGIN
         change.clock + (SELECT min(retention) FROM fresh)
     INTO lost, change.key_floor;
 
+    IF lost <> '{}' THEN
+        codes := ARRAY(SELECT CASE WHEN key = ANY (lost) THEN 'd' ELSE code END FROM unnest(offered, codes) AS o (key, code));
+    END IF;
+    IF ids <> '{}' THEN
+        holds := take_entities(ARRAY(SELECT CASE code WHEN 'w' THEN id END FROM unnest(ids, codes) AS o (id, code)), times);
+        -- In microseconds. Storing an event takes longer than one, so the next commit's are higher.
+        first_arrival := extract(epoch FROM clock_timestamp()) * 1000000;
+    END IF;
+
     FOR place IN 1 .. cardinality(codes) LOOP
         CONTINUE WHEN codes[place] <> 'w';
-        IF lost <> '{}' AND offered[place] = ANY (lost) THEN
-            codes[place] := 'd';
+        IF holds[place] = 'p' THEN
+            codes[place] := 'p';
+            queued := queued + 1;
         ELSIF leased < claim_events AND claim_bytes > 0 THEN
-            codes[place] := 'l';
+            codes[place] := CASE holds[place] WHEN 's' THEN 's' ELSE 'l' END;
             leased := leased + 1;
             claim_bytes := claim_bytes - sizes[place];
         ELSE
+            lanes[place] := coalesce(tenants[place], 0);
             queued := queued + 1;
         END IF;
     END LOOP;
+    IF queued > 0 THEN
+        turns := take_turns(change, lanes);
+        change := turns.change;
+        dues := turns.dues;
+    END IF;
 
-    INSERT INTO events (key, endpoint, state, due, lease, attempts, lapses, accepted, head, body)
-    SELECT key, change.endpoint, is_leased, change.clock + is_leased * lease_time, is_leased * token,
-        is_leased, 0, change.clock, head, body
-    FROM (SELECT unnest(offered) AS key, unnest(heads) AS head, unnest(bodies) AS body, unnest(codes) AS code) o,
-        LATERAL (SELECT (code = 'l')::integer AS is_leased) flag
-    WHERE code IN ('l', 'w');
+    INSERT INTO events (key, endpoint, state, due, lease, attempts, lapses, accepted, lane, occurred, arrival, entity, head, body)
+    SELECT key, change.endpoint, is_leased, CASE is_leased WHEN 1 THEN change.clock + lease_time ELSE due END,
+        is_leased * token, is_leased, 0, change.clock, coalesce(tenant, 0), occurred, first_arrival + n, entity, head, body
+    FROM (
+        SELECT unnest(offered) AS key, unnest(heads) AS head, unnest(bodies) AS body, unnest(codes) AS code,
+            unnest(dues) AS due, unnest(tenants) AS tenant, unnest(ids) AS entity, unnest(times) AS occurred,
+            generate_series(1, cardinality(offered)) AS n
+    ) o, LATERAL (SELECT (code IN ('l', 's'))::integer AS is_leased) flag
+    WHERE code NOT IN ('d', 'f');
 
     change.accepted := change.accepted + leased + queued;
     change.running := change.running + leased;
@@ -197,7 +242,6 @@ BEGIN
         change.running_floor := least(change.running_floor, change.clock + lease_time);
     END IF;
     IF queued > 0 THEN
-        change.waiting_floor := least(change.waiting_floor, change.clock);
         change.age_floor := least(change.age_floor, change.clock);
     END IF;
     admissions := array_to_string(codes, '');
@@ -209,8 +253,9 @@ CREATE FUNCTION commit_work(
     claim_events bigint, claim_bytes bigint, skips_lapsed boolean, backlog_limit bigint,
     update_keys bytea[], fence_states smallint[], fence_leases bigint[], actions text,
     states smallint[], delays bigint[], attempt_counts bigint[], lapse_counts bigint[], reasons bytea[], new_heads bytea[],
-    accept_keys bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[]
-) RETURNS TABLE (event events, verdicts text, admissions text, now bigint, next_due bigint)
+    accept_keys bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[],
+    tenants bigint[], accept_entities bytea[], times bigint[]
+) RETURNS TABLE (event events, is_stale boolean, verdicts text, admissions text, now bigint, next_due bigint)
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     totals tallies;
@@ -220,7 +265,11 @@ DECLARE
     claimed record;
     admitted record;
     must_write boolean;
-    waiting_from bigint;
+    is_claiming boolean := claim_events > 0 AND claim_bytes > 0;
+    -- A storm of retries lines up faster than it is claimed, so that none waits long for its lane.
+    most_timers bigint := claim_events + 256;
+    locked bytea[] := '{}';
+    timers bytea[];
     running_from bigint;
 BEGIN
     PERFORM check_store(known_format);
@@ -228,7 +277,25 @@ BEGIN
     totals := reading.totals;
     -- A duplicate writes too, so that its ack waits for a synchronous standby as its first copy did.
     must_write := reading.must_save_clock OR releases <> '{}' OR update_keys <> '{}' OR accept_keys <> '{}';
-    change := ROW(0, endpoint_name, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, totals.clock, totals.clock_offset);
+    change := ROW(0, endpoint_name, 0, 0, 0, 0, 0, totals.ready_floor, NULL, NULL, NULL, NULL, NULL,
+        totals.clock, totals.clock_offset);
+
+    IF is_claiming AND totals.timer_floor <= change.clock THEN
+        locked := ARRAY(SELECT entity FROM due_timers(change, totals.timer_floor, most_timers) WHERE entity IS NOT NULL);
+    END IF;
+    -- A running event's entity has a row, and so a floor. A dead letter's may have been swept.
+    IF totals.entity_floor IS NOT NULL OR 2 = ANY (fence_states) THEN
+        locked := locked || ARRAY(SELECT entity FROM events WHERE key = ANY (update_keys) AND entity IS NOT NULL);
+        IF releases <> '{}' OR totals.running_floor <= change.clock THEN
+            locked := locked || ARRAY(
+                SELECT entity FROM events WHERE endpoint = endpoint_name AND state = 1 AND due >= totals.running_floor
+                AND entity IS NOT NULL AND (lease = ANY (releases) OR is_finished AND due <= change.clock));
+        END IF;
+    END IF;
+    IF accept_entities <> '{}' OR locked <> '{}' THEN
+        change := lock_entities(change, accept_entities || locked, CASE WHEN accept_entities <> '{}' THEN retentions END);
+        must_write := true;
+    END IF;
 
     IF releases <> '{}' THEN
         change := release_leases(change, releases, totals.running_floor);
@@ -240,10 +307,19 @@ BEGIN
         verdicts := updated.verdicts;
     END IF;
 
-    waiting_from := least(totals.waiting_floor, change.waiting_floor);
+    IF is_claiming AND least(totals.timer_floor, change.timer_floor) <= change.clock THEN
+        timers := ARRAY(
+            SELECT key FROM due_timers(change, least(totals.timer_floor, change.timer_floor), most_timers)
+            WHERE entity IS NULL OR entity = ANY (locked));
+        IF timers <> '{}' THEN
+            change := line_up(change, timers, true);
+        END IF;
+        must_write := true;
+    END IF;
+
     running_from := CASE WHEN NOT skips_lapsed THEN least(totals.running_floor, change.running_floor) END;
-    IF claim_events > 0 AND claim_bytes > 0 AND least(waiting_from, running_from) <= change.clock THEN
-        claimed := pick_due(change, claim_events, claim_bytes, running_from, waiting_from);
+    IF is_claiming AND least(change.ready_floor, running_from) <= change.clock THEN
+        claimed := pick_due(change, claim_events, claim_bytes, running_from, locked);
         change := claimed.change;
         claim_events := claimed.claim_events;
         claim_bytes := claimed.claim_bytes;
@@ -254,8 +330,10 @@ BEGIN
             state = 1, due = change.clock + lease_time, lease = token
         WHERE e.key = ANY (claimed.picked);
         RETURN QUERY
-            SELECT (SELECT e FROM events e WHERE e.key = picked.key), NULL::text, NULL::text, NULL::bigint, NULL::bigint
-            FROM unnest(claimed.picked) AS picked (key);
+            SELECT leased.e, (SELECT (leased.e).occurred < latest FROM entities WHERE id = (leased.e).entity),
+                NULL::text, NULL::text, NULL::bigint, NULL::bigint
+            FROM unnest(claimed.picked) AS picked (key),
+                LATERAL (SELECT e FROM events e WHERE e.key = picked.key LIMIT 1) leased;
     END IF;
 
     IF NOT current_setting('fsync')::boolean THEN
@@ -264,7 +342,7 @@ BEGIN
     ELSIF accept_keys <> '{}' THEN
         admitted := accept_events(change, token, lease_time, claim_events, claim_bytes,
             backlog_limit - (totals.waiting + totals.running + change.waiting + change.running),
-            accept_keys, retentions, heads, bodies, sizes);
+            accept_keys, retentions, heads, bodies, sizes, tenants, accept_entities, times);
         change := admitted.change;
         admissions := admitted.admissions;
     END IF;
@@ -275,13 +353,22 @@ BEGIN
             ORDER BY expires LIMIT 1000 + cardinality(accept_keys) FOR UPDATE SKIP LOCKED));
         must_write := true;
     END IF;
+    IF totals.entity_floor <= change.clock THEN
+        change := sweep_entities(change, totals.entity_floor, 1000 + cardinality(accept_keys));
+        must_write := true;
+    END IF;
     IF must_write THEN
         PERFORM save_tally(change);
     END IF;
 
     now := change.clock;
-    next_due := (
-        SELECT due FROM events WHERE endpoint = endpoint_name AND state = 0
-        AND due >= least(waiting_from, change.waiting_floor) ORDER BY due LIMIT 1);
+    IF change.ready_floor IS NOT NULL THEN
+        next_due := first_turn(change);
+    END IF;
+    IF next_due IS NULL AND least(totals.timer_floor, change.timer_floor) IS NOT NULL THEN
+        next_due := (
+            SELECT due FROM events WHERE endpoint = endpoint_name AND state = 0
+            AND due >= least(totals.timer_floor, change.timer_floor) AND due < {parked} ORDER BY due LIMIT 1);
+    END IF;
     RETURN NEXT;
 END $$;

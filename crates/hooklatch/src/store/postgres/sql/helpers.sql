@@ -39,12 +39,15 @@ BEGIN
     SELECT coalesce(max(ARRAY[clock, clock_offset]), '{0,0}'),
            coalesce(sum(waiting) FILTER (WHERE endpoint = endpoint_name), 0),
            coalesce(sum(running) FILTER (WHERE endpoint = endpoint_name), 0),
-           min(waiting_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(ready_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(timer_floor) FILTER (WHERE endpoint = endpoint_name),
            min(running_floor) FILTER (WHERE endpoint = endpoint_name),
            min(age_floor) FILTER (WHERE endpoint = endpoint_name),
-           min(key_floor) FILTER (WHERE endpoint = endpoint_name)
+           min(key_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(entity_floor) FILTER (WHERE endpoint = endpoint_name)
     INTO latest, totals.waiting, totals.running,
-         totals.waiting_floor, totals.running_floor, totals.age_floor, totals.key_floor
+         totals.ready_floor, totals.timer_floor, totals.running_floor, totals.age_floor, totals.key_floor,
+         totals.entity_floor
     FROM tallies;
 
     system_time := server_time();
@@ -64,6 +67,8 @@ END $$;
 CREATE FUNCTION save_tally(change tallies) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     place tid;
+    -- As a constant, it would let the planner pick the index of lanes.
+    last_turn bigint := -1;
 BEGIN
     -- Taking the oldest refreshes each tally's floors in turn.
     SELECT ctid INTO place FROM tallies WHERE endpoint = change.endpoint
@@ -79,9 +84,12 @@ BEGIN
         dead = t.dead + change.dead,
         done = t.done + change.done,
         accepted = t.accepted + change.accepted,
-        waiting_floor = (
+        ready_floor = (
             SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 0
-            AND due >= least(t.waiting_floor, change.waiting_floor) ORDER BY due LIMIT 1),
+            AND due BETWEEN least(t.ready_floor, change.ready_floor) AND last_turn ORDER BY due LIMIT 1),
+        timer_floor = (
+            SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 0
+            AND due >= least(t.timer_floor, change.timer_floor) AND due < {parked} ORDER BY due LIMIT 1),
         running_floor = (
             SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 1
             AND due >= least(t.running_floor, change.running_floor) ORDER BY due LIMIT 1),
@@ -91,6 +99,9 @@ BEGIN
         key_floor = (
             SELECT expires FROM keys k WHERE k.endpoint = t.endpoint
             AND expires >= least(t.key_floor, change.key_floor) ORDER BY expires LIMIT 1),
+        entity_floor = (
+            SELECT expires FROM entities n WHERE n.endpoint = t.endpoint
+            AND expires >= least(t.entity_floor, change.entity_floor) ORDER BY expires LIMIT 1),
         clock = change.clock,
         clock_offset = change.clock_offset
     WHERE t.ctid = place;
@@ -107,7 +118,7 @@ BEGIN
     END IF;
     IF state = 0 THEN
         change.waiting := change.waiting + 1;
-        change.waiting_floor := least(change.waiting_floor, due);
+        change.timer_floor := least(change.timer_floor, due);
         change.age_floor := least(change.age_floor, accepted);
     ELSE
         change.dead := change.dead + 1;

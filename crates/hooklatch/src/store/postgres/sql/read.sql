@@ -17,7 +17,11 @@ CREATE FUNCTION list_events(endpoint_name bytea, wanted_state smallint, after_du
 RETURNS SETOF events LANGUAGE plpgsql {settings} AS $$
 DECLARE
     totals tallies := (read_totals(endpoint_name)).totals;
-    floor bigint := CASE wanted_state WHEN 0 THEN totals.waiting_floor WHEN 1 THEN totals.running_floor ELSE after_due END;
+    floor bigint := CASE wanted_state
+        WHEN 0 THEN least(totals.ready_floor, totals.timer_floor, {parked})
+        WHEN 1 THEN totals.running_floor
+        ELSE after_due
+    END;
 BEGIN
     IF floor IS NULL THEN
         RETURN;
@@ -27,7 +31,8 @@ BEGIN
     END IF;
     -- The state is written into the query, so that the planner can pick that state's index.
     RETURN QUERY EXECUTE format($query$
-        SELECT key, endpoint, state, due, lease, attempts, lapses, accepted, is_finished, reason, head, ''::bytea
+        SELECT key, endpoint, state, due, lease, attempts, lapses, accepted, lane, occurred, arrival, entity,
+            is_finished, reason, head, ''::bytea
         FROM events WHERE endpoint = $1 AND state = %s AND (due, key) > ($2, $3) ORDER BY due, key LIMIT $4
     $query$, wanted_state) USING endpoint_name, after_due, after_key, most;
 END $$;

@@ -3,6 +3,10 @@
 CREATE TABLE meta (format integer PRIMARY KEY);
 
 -- Unfinished events and dead letters.
+--
+-- A waiting event's due is a time, or else its turn (negative) once it is ready, or {parked} while it
+-- is parked behind another about its entity. Its turn is one more than the last in its lane, or than
+-- the first of all if that is later. A claim takes the lowest turns, and so goes round the lanes.
 CREATE TABLE events (
     key         bytea PRIMARY KEY CHECK (octet_length(key) = 16),
     endpoint    bytea NOT NULL,
@@ -12,6 +16,10 @@ CREATE TABLE events (
     attempts    bigint NOT NULL,
     lapses      bigint NOT NULL,
     accepted    bigint NOT NULL,
+    lane        bigint NOT NULL, -- its tenant's hash, plus 1 if it has lined up again
+    occurred    bigint, -- nanoseconds, on the sender's clock
+    arrival     bigint, -- orders the events about one entity
+    entity      bytea,
     is_finished boolean NOT NULL DEFAULT false, -- set by finish(), in the handler's transaction
     reason      bytea,
     head        bytea NOT NULL,
@@ -26,6 +34,17 @@ CREATE INDEX events_waiting ON events (endpoint, due, key) WHERE state = 0;
 CREATE INDEX events_running ON events (endpoint, due, key) WHERE state = 1;
 CREATE INDEX events_dead ON events (endpoint, due, key) WHERE state = 2;
 CREATE INDEX events_waiting_by_age ON events (endpoint, accepted) WHERE state = 0;
+CREATE INDEX events_by_lane ON events (lane, endpoint, due) WHERE due < 0;
+CREATE INDEX events_parked ON events (entity, arrival) WHERE due = {parked};
+
+CREATE TABLE entities (
+    id       bytea PRIMARY KEY,
+    endpoint bytea NOT NULL,
+    expires  bigint NOT NULL,
+    latest   bigint, -- the greatest `occurred` among its events that are done
+    is_held  boolean NOT NULL DEFAULT false -- one of its events is ready or running
+) WITH (vacuum_truncate = false, fillfactor = 85);
+CREATE INDEX entities_by_expiry ON entities (endpoint, expires);
 
 CREATE TABLE keys (
     key      bytea PRIMARY KEY,
@@ -48,10 +67,12 @@ CREATE TABLE tallies (
     dead          bigint NOT NULL DEFAULT 0,
     done          bigint NOT NULL DEFAULT 0,
     accepted      bigint NOT NULL DEFAULT 0,
-    waiting_floor bigint, -- of due
+    ready_floor   bigint, -- of due, among turns
+    timer_floor   bigint, -- of due, among the times of waiting events
     running_floor bigint, -- of due
     age_floor     bigint, -- of accepted, among waiting events
     key_floor     bigint, -- of expires
+    entity_floor  bigint, -- of expires
     clock         bigint NOT NULL DEFAULT 0,
     clock_offset  bigint NOT NULL DEFAULT 0
 ) WITH (vacuum_truncate = false);

@@ -4,7 +4,7 @@ local is_from_a_service = next_argument() == '1'
 local lease, lease_time = next_argument(), next_number()
 local leased_until = text(now + lease_time)
 
-local LEASED, QUEUED, DUPLICATE, FULL = 'l', 'w', 'd', 'f'
+local LEASED, LEASED_AND_STALE, QUEUED, DUPLICATE, FULL = 'l', 's', 'w', 'd', 'f'
 
 local function is_open(claim)
   return claim.events > 0 and claim.bytes > 0
@@ -19,6 +19,7 @@ end
 -- Leases the rows of `keys`, which are in `state`, for as long as the claim is open.
 local function claim_rows(endpoint, claim, state, keys, reply)
   local stored = call_all('HMGET', endpoint.statuses, keys)
+  local scopes, entities = read_scopes(endpoint, keys)
   local taken, statuses, leases = {}, {}, {}
   for n, key in ipairs(keys) do
     if not is_open(claim) then
@@ -32,11 +33,14 @@ local function claim_rows(endpoint, claim, state, keys, reply)
       lapses = state == RUNNING and lapses + 1 or lapses
       local status = struct.pack(STATUS, RUNNING, lease, attempts + 1, lapses, accepted) .. old:sub(STATUS_BYTES + 1)
       local payload, body = read_payload(endpoint, key)
-      reply_with_row(reply, key, now + lease_time, status, is_damaged, payload, body)
+      reply_with_row(reply, key, now + lease_time, status, is_damaged, payload, body, is_stale(scopes[n], entities[n]))
       push_pair(statuses, key, status)
       push_pair(leases, leased_until, key)
       spend(claim, #payload + #body)
     end
+  end
+  if state == WAITING and #taken > 0 then
+    call('ZREMRANGEBYSCORE', endpoint.lanes, '-inf', call('ZSCORE', endpoint.by_due[state], taken[#taken]))
   end
   call_all('ZREM', endpoint.by_due[state], taken)
   call_all('ZREM', endpoint.ages, taken)
@@ -44,8 +48,22 @@ local function claim_rows(endpoint, claim, state, keys, reply)
   call_all('HSET', endpoint.statuses, statuses)
 end
 
+-- The scopes that come with `count` entries, their entities, and the last arrival before them.
+local function split_scopes(endpoint, encoded, count)
+  local scopes, ids = {}, {}
+  if encoded == '' then
+    return scopes, ids
+  end
+  for n = 1, count do
+    local scope = encoded:sub((n - 1) * SCOPE_BYTES + 1, n * SCOPE_BYTES)
+    scopes[n] = scope ~= NO_SCOPE and scope
+    ids[n] = scope:sub(9, 24)
+  end
+  return scopes, load_entities(endpoint, ids, count), call('HINCRBY', META, 'arrivals', text(count)) - count
+end
+
 -- Returns a letter for what became of each entry, and whether any was new.
-local function accept(endpoint, entries, blob, claim, space)
+local function accept(endpoint, entries, blob, encoded_scopes, claim, space)
   local keys, short_keys = {}, {}
   for n = 1, #entries / ENTRY_BYTES do
     local at = (n - 1) * ENTRY_BYTES
@@ -56,9 +74,10 @@ local function accept(endpoint, entries, blob, claim, space)
   end
   local expiries = call_all('ZMSCORE', endpoint.remembered, short_keys)
   local statuses = call_all('HMGET', endpoint.statuses, keys)
+  local scopes, entities, arrivals = split_scopes(endpoint, encoded_scopes, #keys)
 
-  local admissions, admitted, remembered = {}, {}, {}
-  local leased, queued = {}, {}
+  local admissions, admitted, remembered, stored_scopes = {}, {}, {}, {}
+  local leased, queued, lanes = {}, {}, {}
   local leased_bytes, shortest_retention = 0, math.huge
   local last_retention, expiry
   for n, key in ipairs(keys) do
@@ -76,21 +95,30 @@ local function accept(endpoint, entries, blob, claim, space)
       end
       admitted[key] = true
       push_pair(remembered, expiry, short_keys[n])
-      if is_open(claim) then
+      local scope, entity = scopes[n], entities[n]
+      if scope then
+        scope = scope .. struct.pack(SCOPE_END, now + retention, arrivals + n)
+        push_pair(stored_scopes, key, scope)
+      end
+      local may_run = not entity or take_entity(endpoint, entity, key, scope)
+      if may_run and is_open(claim) then
         spend(claim, head_bytes + body_bytes)
-        admissions[n] = LEASED
+        admissions[n] = entity and is_stale(scope, entity) and LEASED_AND_STALE or LEASED
         leased[#leased + 1] = entry
         leased_bytes = offset + head_bytes + body_bytes
       else
         admissions[n] = QUEUED
         queued[#queued + 1] = entry
+        lanes[#queued] = may_run and lane_of(scope, NEW)
       end
     end
   end
 
   call_all('ZADD', endpoint.remembered, remembered)
+  call_all('HSET', endpoint.scopes, stored_scopes)
   if #queued > 0 then
-    insert_rows(endpoint, table.concat(queued), blob, struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now), now_text)
+    local status = struct.pack(STATUS, WAITING, NO_LEASE, 0, 0, now)
+    insert_rows(endpoint, table.concat(queued), blob, status, take_turns(endpoint, lanes))
   end
   if #leased > 0 then
     local leased_blob = leased_bytes < #blob and blob:sub(1, leased_bytes) or blob
@@ -113,6 +141,7 @@ end
 
 -- One endpoint's work. Returns its receipt, and whether it wrote what an ack or a run depends on.
 local function apply_work(endpoint)
+  endpoint.has_scopes, endpoint.loaded = call('EXISTS', endpoint.scopes) == 1, {}
   local releases = next_argument()
   for at = 1, #releases, TOKEN_BYTES do
     release(endpoint, releases:sub(at, at + TOKEN_BYTES - 1))
@@ -121,9 +150,13 @@ local function apply_work(endpoint)
 
   local claim = { events = next_number(), bytes = next_number() }
   local skips_lapsed = next_argument() == '1'
-  local backlog_limit, entries, blob = next_number(), next_argument(), next_argument()
+  local backlog_limit, entries, blob, scopes = next_number(), next_argument(), next_argument(), next_argument()
   local waiting, running = count(endpoint, WAITING), count(endpoint, RUNNING)
   local claimed = {}
+  local claims_waiting = waiting > 0 and is_open(claim)
+  if claims_waiting then
+    line_up_due(endpoint, claim)
+  end
   if running == 0 then
     -- A damaged pack leaves this count wrong, until now.
     endpoint.packed = 0
@@ -133,23 +166,28 @@ local function apply_work(endpoint)
       claim_rows(endpoint, claim, RUNNING, lapsed, claimed)
     end
   end
-  if waiting > 0 and is_open(claim) then
-    local due = call('ZRANGE', endpoint.by_due[WAITING], '-inf', now_text, 'BYSCORE', 'LIMIT', '0', text(claim.events))
+  if claims_waiting and is_open(claim) then
+    local due = call('ZRANGE', endpoint.by_due[WAITING], '-inf', '-1', 'BYSCORE', 'LIMIT', '0', text(claim.events))
     claim_rows(endpoint, claim, WAITING, due, claimed)
   end
 
   local admissions, has_new = '', false
   if entries ~= '' then
-    admissions, has_new = accept(endpoint, entries, blob, claim, backlog_limit - waiting - running)
+    admissions, has_new = accept(endpoint, entries, blob, scopes, claim, backlog_limit - waiting - running)
   end
   -- This field also lists the endpoint.
   if finished > 0 or has_new then
     call('HINCRBY', META, 'done:' .. endpoint.name, text(finished))
   end
   sweep(endpoint, #admissions)
+  if endpoint.has_scopes then
+    sweep_entities(endpoint, #admissions)
+  end
+  save_entities(endpoint)
   close_endpoint(endpoint)
 
-  local next_due = (waiting > 0 or has_waiting) and first_score(endpoint.by_due[WAITING]) or -1
+  local next_due = (waiting > 0 or has_waiting) and first_score(endpoint.by_due[WAITING]) or PARKED
+  next_due = next_due == PARKED and -1 or math.max(next_due, 0)
   -- A duplicate counts as a write, so that the WAIT which follows covers its first copy.
   local has_written = releases ~= '' or verdicts ~= '' or #claimed > 0 or admissions ~= ''
   return { verdicts, admissions, claimed, next_due }, has_written
@@ -161,7 +199,8 @@ local function denied_command()
     { 'HDEL', META, 'x' }, { 'HGET', META, 'x' }, { 'HINCRBY', META, 'x', '1' }, { 'HSET', META, 'x', 'x' },
     { 'XADD', WAKE, '*', 'x', 'x' }, { 'ZADD', META, '0', 'x' }, { 'ZCARD', META },
     { 'ZCOUNT', META, '0', '0' }, { 'ZMSCORE', META, 'x' }, { 'ZRANGE', META, '0', '0' }, { 'ZREM', META, 'x' },
-    { 'ZREMRANGEBYRANK', META, '0', '0' }, { 'ZSCORE', META, 'x' },
+    { 'ZREMRANGEBYRANK', META, '0', '0' }, { 'ZREMRANGEBYSCORE', META, '0', '0' }, { 'ZSCORE', META, 'x' },
+    { 'EXISTS', META },
   }
   for _, command in ipairs(needed) do
     if not redis.acl_check_cmd(unpack(command)) then

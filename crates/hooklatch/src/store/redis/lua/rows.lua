@@ -24,7 +24,7 @@ local ENTRY, ENTRY_BYTES = '>c16I4I4I4d', 36
 local has_waiting = false
 
 local function open_endpoint(number, name)
-  local at = 7 * number - 4
+  local at = 11 * number - 8
   local packed = tonumber(call('HGET', META, 'packed:' .. name)) or 0
   return {
     name = name,
@@ -33,6 +33,10 @@ local function open_endpoint(number, name)
     statuses = KEYS[at + 5],
     payloads = KEYS[at + 6],
     remembered = KEYS[at + 7],
+    scopes = KEYS[at + 8],
+    lanes = KEYS[at + 9],
+    parked = KEYS[at + 10],
+    entities = KEYS[at + 11],
     -- How many more events are running than the sorted set has members: see packs.lua.
     packed = packed,
     stored_packed = packed,
@@ -74,10 +78,10 @@ local function read_payload(endpoint, key)
   return payload, is_apart and call('HGET', endpoint.payloads, body_field(key)) or ''
 end
 
--- Makes a row for each of `entries`.
+-- Makes a row for each of `entries`. For new waiting events, `due` is a list with one for each.
 local function insert_rows(endpoint, entries, blob, status, due)
   local state = status:byte()
-  local payloads, statuses, by_due = {}, {}, {}
+  local payloads, statuses, by_due, ages = {}, {}, {}, {}
   for at = 1, #entries, ENTRY_BYTES do
     local key, offset, head_bytes, body_bytes = struct.unpack(ENTRY, entries, at)
     local body_at = offset + head_bytes
@@ -88,16 +92,17 @@ local function insert_rows(endpoint, entries, blob, status, due)
       push_pair(payloads, key, blob:sub(offset + 1, body_at + body_bytes))
     end
     push_pair(statuses, key, status)
-    push_pair(by_due, due, key)
+    if state == WAITING then
+      push_pair(by_due, due[#statuses / 2], key)
+      push_pair(ages, now_text, key)
+    else
+      push_pair(by_due, due, key)
+    end
   end
   call_all('HSET', endpoint.payloads, payloads)
   call_all('HSET', endpoint.statuses, statuses)
   call_all('ZADD', endpoint.by_due[state], by_due)
-  if state == WAITING then
-    -- A new event is due when it is accepted.
-    call_all('ZADD', endpoint.ages, by_due)
-    has_waiting = true
-  end
+  call_all('ZADD', endpoint.ages, ages)
 end
 
 -- Ends the lease of a running row, or revives a dead one. An empty reason keeps the present one.
@@ -124,9 +129,9 @@ local function delete_rows(endpoint, state, keys)
 end
 
 -- Adds a row to a reply, as `read_rows` in replies.rs expects it.
-local function reply_with_row(reply, key, due, status, is_damaged, payload, body)
+local function reply_with_row(reply, key, due, status, is_damaged, payload, body, is_stale)
   push_pair(reply, key, due)
-  push_pair(reply, status, is_damaged and 1 or 0)
+  push_pair(reply, status, (is_damaged and 1 or 0) + (is_stale and 2 or 0))
   push_pair(reply, payload, body)
 end
 

@@ -9,14 +9,16 @@ local APPLIED, GONE, TAKEN = 'y', 'g', 't'
 local function release(endpoint, token)
   unpack_token(endpoint, token)
   local members = call('ZRANGE', endpoint.by_due[RUNNING], '0', '-1')
-  local statuses = call_all('HMGET', endpoint.statuses, members)
+  local statuses, released = call_all('HMGET', endpoint.statuses, members), {}
   for n, key in ipairs(members) do
     local status = #key == KEY_BYTES and checked_status(statuses[n], RUNNING)
     if status and status:sub(2, 9) == token then
       local _, _, attempts, lapses = struct.unpack(STATUS, status)
       move_row(endpoint, key, status, WAITING, now, math.max(attempts - 1, 0), lapses, '')
+      released[#released + 1] = key
     end
   end
+  hand_over(endpoint, released, false)
 end
 
 local function read_set()
@@ -78,6 +80,23 @@ local function update_rows(endpoint, updates, keys, verdicts, leased_until)
   return #removed[RUNNING]
 end
 
+-- What the updates that were applied mean for their events' entities and scopes.
+local function update_scopes(endpoint, encoded, verdicts)
+  local done, stopped, removed = {}, {}, {}
+  for number, verdict in ipairs(verdicts) do
+    local key, state, _, action = struct.unpack(UPDATE, encoded, (number - 1) * UPDATE_BYTES + 1)
+    if verdict == APPLIED and action == REMOVE then
+      removed[#removed + 1] = key
+      done[#done + 1] = state == RUNNING and key or nil
+    elseif verdict == APPLIED and action == SET and state == RUNNING then
+      stopped[#stopped + 1] = key
+    end
+  end
+  hand_over(endpoint, done, true)
+  hand_over(endpoint, stopped, false)
+  call_all('HDEL', endpoint.scopes, removed)
+end
+
 -- Returns a letter for each update's verdict, and how many events were finished.
 local function apply_updates(endpoint, encoded, leased_until)
   local verdicts, packs = {}, {}
@@ -111,6 +130,9 @@ local function apply_updates(endpoint, encoded, leased_until)
   end
   if #row_keys > 0 then
     finished = finished + update_rows(endpoint, row_updates, row_keys, verdicts, leased_until)
+  end
+  if endpoint.has_scopes then
+    update_scopes(endpoint, encoded, verdicts)
   end
   return table.concat(verdicts), finished
 end

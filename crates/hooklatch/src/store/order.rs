@@ -1,0 +1,61 @@
+//! Who runs next. A waiting row's `due` says where it stands, so one index serves for all of it:
+//!
+//! | `due` | The event |
+//! |---|---|
+//! | negative | is *ready*, and this is its turn |
+//! | a time | waits for that time, and then lines up |
+//! | `PARKED` | is *parked* behind another about its entity |
+//!
+//! Each tenant has two *lanes*: one for new events, and one for those that come again. An event's
+//! turn is one more than the last in its lane, or than the first of all if that is later. A claim
+//! takes the lowest turns, and so goes round the lanes without having to know them.
+
+use std::time::UNIX_EPOCH;
+
+use hooklatch_providers::Key;
+
+use crate::event::Event;
+
+/// The greatest whole number that Lua's floats keep exact.
+#[cfg(any(feature = "memory", feature = "postgres", feature = "sqlite"))]
+pub(super) const PARKED: i64 = 1 << 53;
+
+/// How many events whose time has come line up in one commit, beyond those that it may claim.
+#[cfg(any(feature = "memory", feature = "sqlite"))]
+pub(super) const EXTRA_LINE_UPS: usize = 256;
+
+/// What decides when an event may run. The default is no tenant and no entity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// A hash of its tenant, with the lowest bit clear, or 0. Tenants take turns.
+    pub tenant: u64,
+    /// A hash of what it is about, which belongs to one endpoint. It picks the event's partition.
+    pub entity: Option<Key>,
+    /// When it happened, in nanoseconds since 1970. It is there only with an entity.
+    pub time: Option<i64>,
+}
+
+impl Scope {
+    pub(crate) fn of(event: &Event) -> Self {
+        let hash = |entity| Key::of_entity(event.endpoint(), event.tenant(), entity);
+        let tenant = event.tenant().map_or(0, |_| u128::from_be_bytes(hash(None).0) as u64 & !1);
+        let entity = event.entity().map(|entity| hash(Some(entity)));
+        let time = entity.and_then(|_| event.occurred_at()?.duration_since(UNIX_EPOCH).ok());
+        Self {
+            tenant,
+            entity,
+            time: time.map(|time| time.as_nanos().try_into().unwrap_or(i64::MAX)),
+        }
+    }
+
+    #[cfg(any(feature = "memory", feature = "sqlite"))]
+    pub(super) fn lane(self, comes_again: bool) -> u64 {
+        self.tenant | u64::from(comes_again)
+    }
+}
+
+/// Where turns start when no event is ready. It grows with the time, and is negative until the year 2248.
+#[cfg(any(feature = "memory", feature = "sqlite"))]
+pub(super) fn first_turn(now: i64) -> i64 {
+    now * 1024 - PARKED
+}

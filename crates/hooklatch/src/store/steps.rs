@@ -1,0 +1,198 @@
+//! The steps of a commit, for the stores that run it in this process.
+
+use foldhash::HashMap;
+
+use super::batch::{Admission, Batch, Claim, Fence, NewEvent, Receipt, Update, Verdict, Work};
+use super::clock::between;
+use super::order::{EXTRA_LINE_UPS, PARKED, Scope, first_turn};
+use super::row::{Row, State};
+use super::table::Lines;
+
+/// Applies `work`, a part of `batch`, at the time `now`.
+pub(super) fn commit<T: Lines>(
+    table: &mut T,
+    batch: &Batch,
+    work: &Work,
+    now: i64,
+) -> Result<Receipt, T::Error> {
+    let (claimed, turns, front) = Default::default();
+    let mut commit = Commit { table, batch, now, claim: work.claim, claimed, turns, front };
+    commit.release(&work.releases)?;
+    let verdicts = work.updates.iter().map(|update| commit.update(update));
+    let verdicts = verdicts.collect::<Result<_, _>>()?;
+    commit.claim_stored()?;
+    let admissions = work.accepts.iter().map(|event| commit.accept(event, work.backlog_limit));
+    let admissions = admissions.collect::<Result<_, _>>()?;
+    commit.save_turns()?;
+
+    let claimed = commit.claimed;
+    let next_due = if table.count(State::Waiting) > 0 { table.next_due()? } else { None };
+    let next_due = next_due.filter(|due| *due != PARKED).map(|due| between(now, due));
+    Ok(Receipt { verdicts, admissions, claimed, next_due })
+}
+
+struct Commit<'a, T> {
+    table: &'a mut T,
+    batch: &'a Batch,
+    now: i64,
+    /// What is left of the claim.
+    claim: Claim,
+    claimed: Vec<Row>,
+    /// The last turn of each lane that has grown, until that is saved.
+    turns: HashMap<u64, i64>,
+    /// The first turn of all, once it has been needed.
+    front: Option<i64>,
+}
+
+impl<T: Lines> Commit<'_, T> {
+    fn release(&mut self, tokens: &[u64]) -> Result<(), T::Error> {
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        for (id, mut row) in self.table.due(State::Running, i64::MIN..=i64::MAX, usize::MAX)? {
+            if tokens.iter().any(|token| row.is_within(Fence::Leased(*token))) {
+                row.release(self.now);
+                self.hand_over(id, false)?;
+                self.table.write(id, State::Running, &row)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, update: &Update) -> Result<Verdict, T::Error> {
+        let Some((id, row)) = self.table.find(update.key)? else { return Ok(Verdict::Gone) };
+        if !row.is_within(update.fence) {
+            return Ok(Verdict::Taken);
+        }
+        let (was, row) = (row.state, row.apply(&update.change, self.batch, self.now));
+        if was == State::Running && row.as_ref().is_none_or(|row| row.state != was) {
+            self.hand_over(id, row.is_none())?;
+        }
+        match row {
+            Some(row) => self.table.write(id, was, &row)?,
+            None => self.table.remove(id, was)?,
+        }
+        Ok(Verdict::Applied)
+    }
+
+    /// Passes the entity of a row that stops running on to the next in line.
+    fn hand_over(&mut self, id: T::Id, is_done: bool) -> Result<(), T::Error> {
+        let (scope, expires) = self.table.scope(id)?;
+        let Some(entity) = scope.entity else { return Ok(()) };
+        if let Some(time) = scope.time.filter(|_| is_done) {
+            let (latest, until) = self.table.latest(entity)?.unwrap_or_default();
+            self.table.set_latest(entity, time.max(latest), expires.max(until))?;
+        }
+        let Some(next) = self.table.unpark(entity)? else { return self.table.free(entity) };
+        // An entity belongs to one tenant.
+        let turn = self.next_turn(scope.lane(false))?;
+        self.table.set_due(next, turn)
+    }
+
+    fn claim_stored(&mut self) -> Result<(), T::Error> {
+        if !self.claim.is_open() {
+            return Ok(());
+        }
+        let has_waiting = self.table.count(State::Waiting) > 0;
+        if has_waiting {
+            self.line_up_due()?;
+        }
+        if !self.claim.skips_lapsed && self.table.count(State::Running) > 0 {
+            self.claim_rows(State::Running, self.now)?;
+        }
+        if has_waiting && let Some(turn) = self.claim_rows(State::Waiting, -1)? {
+            self.save_turns()?;
+            self.table.forget_lanes(turn)?;
+        }
+        Ok(())
+    }
+
+    /// Makes rows whose time has come ready, or parks them.
+    fn line_up_due(&mut self) -> Result<(), T::Error> {
+        let most = self.claim.events.saturating_add(EXTRA_LINE_UPS);
+        for (id, _) in self.table.due(State::Waiting, 0..=self.now, most)? {
+            let (scope, _) = self.table.scope(id)?;
+            let due = match scope.entity {
+                Some(entity) if !self.table.hold(entity)? => {
+                    self.table.park(entity, id).map(|()| PARKED)?
+                }
+                _ => self.next_turn(scope.lane(true))?,
+            };
+            self.table.set_due(id, due)?;
+        }
+        Ok(())
+    }
+
+    /// Leases rows whose `due` is at most `last`, and returns that of the last one.
+    fn claim_rows(&mut self, state: State, last: i64) -> Result<Option<i64>, T::Error> {
+        let mut last_due = None;
+        for (id, mut row) in self.table.due(state, i64::MIN..=last, self.claim.events)? {
+            if !self.claim.is_open() {
+                break;
+            }
+            last_due = Some(row.due);
+            row.claim(self.batch, self.now);
+            self.table.write(id, state, &row)?;
+            self.table.load(id, &mut row)?;
+            let (scope, _) = self.table.scope(id)?;
+            self.hand_out(row, scope)?;
+        }
+        Ok(last_due)
+    }
+
+    fn accept(&mut self, event: &NewEvent, backlog_limit: u64) -> Result<Admission, T::Error> {
+        if self.table.knows(event)? {
+            return Ok(Admission::Duplicate);
+        }
+        let backlog = self.table.count(State::Waiting) + self.table.count(State::Running);
+        if event.is_lookup || backlog >= backlog_limit || !self.table.has_space_for(event) {
+            return Ok(Admission::Full);
+        }
+        let mut row = Row::new(event.key, event.payload.clone(), self.now);
+        match event.scope.entity {
+            Some(entity) if !self.table.hold(entity)? => {
+                let id = self.table.insert(event, &Row { due: PARKED, ..row })?;
+                self.table.park(entity, id)?;
+            }
+            // Leasing it as it is written saves the common event a second write.
+            _ if self.claim.is_open() => {
+                row.claim(self.batch, self.now);
+                self.table.insert(event, &row)?;
+                self.hand_out(row, event.scope)?;
+            }
+            _ => {
+                let due = self.next_turn(event.scope.lane(false))?;
+                self.table.insert(event, &Row { due, ..row })?;
+            }
+        }
+        Ok(Admission::New)
+    }
+
+    fn hand_out(&mut self, mut row: Row, scope: Scope) -> Result<(), T::Error> {
+        if let Some((entity, time)) = scope.entity.zip(scope.time) {
+            row.is_stale = self.table.latest(entity)?.is_some_and(|(latest, _)| time < latest);
+        }
+        self.claim.spend(&row.payload);
+        self.claimed.push(row);
+        Ok(())
+    }
+
+    fn next_turn(&mut self, lane: u64) -> Result<i64, T::Error> {
+        let front = match self.front {
+            Some(front) => front,
+            None => self.table.next_due()?.filter(|due| *due < 0).unwrap_or(first_turn(self.now)),
+        };
+        self.front = Some(front);
+        let last = match self.turns.get(&lane) {
+            Some(last) => *last,
+            None => self.table.last_turn(lane)?.unwrap_or(front).max(front),
+        };
+        self.turns.insert(lane, last + 1);
+        Ok(last + 1)
+    }
+
+    fn save_turns(&mut self) -> Result<(), T::Error> {
+        self.front = None;
+        self.turns.drain().try_for_each(|(lane, turn)| self.table.set_last_turn(lane, turn))
+    }
+}
