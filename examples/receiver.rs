@@ -38,6 +38,7 @@ It takes no arguments, and reads these variables:
   STORE                sqlite:PATH, memory, or a Postgres or Redis URL [default: sqlite:webhooks.db]
   NAMESPACE            the schema in Postgres, or the namespace in Redis [default: receiver]
   SPOOL                a file that takes events while Postgres or Redis cannot [default: none]
+  ENTITY               a JSON pointer. Events that agree on it run one at a time [default: none]
   WORK_MS              simulated work for each event [default: 0]
   NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random]
   RUST_LOG             what to log [default: info]";
@@ -80,10 +81,15 @@ async fn run() -> Result<()> {
     let (inbox, worker) = open_inbox().await?;
     let operations = operations(inbox.clone())?;
 
+    let entity = optional("ENTITY")?;
     let mut webhooks = Router::new();
     for (verifier, _) in &senders {
         let name = verifier.provider().name();
-        let route = post(handle).route_layer(inbox.layer(name, verifier.clone()));
+        let mut layer = inbox.layer(name, verifier.clone());
+        if let Some(pointer) = &entity {
+            layer = layer.one_at_a_time(pointer).map_err(|error| format!("ENTITY: {error}"))?;
+        }
+        let route = post(handle).route_layer(layer);
         webhooks = webhooks.route(&format!("/webhooks/{name}"), route);
     }
     let webhooks = webhooks.with_state(Duration::from_millis(work));
@@ -114,6 +120,7 @@ async fn handle(State(work): State<Duration>, event: Event, body: Bytes) -> Stat
         "type": event.event_type(),
         "key": event.key().to_string(),
         "attempt": event.attempt(),
+        "stale": event.is_stale(),
         "bytes": body.len(),
     });
     // One write, so that a kill cannot leave half a line.
@@ -125,8 +132,7 @@ async fn handle(State(work): State<Duration>, event: Event, body: Bytes) -> Stat
 async fn open_inbox() -> Result<(Inbox, Worker)> {
     let store = setting("STORE")?.unwrap_or("sqlite:webhooks.db".into());
     let namespace = setting("NAMESPACE")?.unwrap_or("receiver".into());
-    let spool =
-        setting("SPOOL")?.map(|path| path.trim().to_owned()).filter(|path| !path.is_empty());
+    let spool = optional("SPOOL")?;
     Ok(match store.trim() {
         store if spool.is_some() && (store == "memory" || store.starts_with("sqlite:")) => {
             return Err("SPOOL is for a STORE in Postgres or Redis".into());
@@ -223,4 +229,9 @@ fn setting(name: &str) -> Result<Option<String>> {
         Err(VarError::NotUnicode(_)) => Err(format!("{name} is not UTF-8").into()),
         value => Ok(value.ok()),
     }
+}
+
+/// An empty value, as a template leaves it, counts as none.
+fn optional(name: &str) -> Result<Option<String>> {
+    Ok(setting(name)?.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()))
 }

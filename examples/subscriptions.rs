@@ -1,18 +1,17 @@
 //! Tracks Fanvue subscriptions, whatever the order and however often their events arrive.
 //!
 //! Fanvue gives a second cancellation the id of the first. hooklatch tells them apart by their
-//! time, and the handler uses the same time to let the latest state win.
+//! time, runs one subscription's events one at a time, and says which of them are out of date.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use hooklatch::{Event, Inbox, Provider, SqliteStore, Verifier};
+use hooklatch::{ConfigError, Event, Inbox, Provider, SqliteStore, Verifier};
 use rusqlite::{Connection, params};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -36,7 +35,7 @@ impl Subscriptions {
         let connection = Connection::open(path)?;
         connection.execute_batch(
             "CREATE TABLE IF NOT EXISTS subscriptions (
-                id TEXT PRIMARY KEY, is_active INTEGER, ends_with_period INTEGER, changed_at REAL
+                id TEXT PRIMARY KEY, is_active INTEGER, ends_with_period INTEGER
             )",
         )?;
         Ok(Self(Arc::new(Mutex::new(connection))))
@@ -56,12 +55,16 @@ impl Subscriptions {
     }
 }
 
-pub fn routes(inbox: &Inbox, fanvue: Verifier, subscriptions: Subscriptions) -> Router {
-    let layer = inbox.layer("subscriptions", fanvue).only(TOPICS);
-    Router::new()
+pub fn routes(
+    inbox: &Inbox,
+    fanvue: Verifier,
+    subscriptions: Subscriptions,
+) -> Result<Router, ConfigError> {
+    let layer = inbox.layer("subscriptions", fanvue).only(TOPICS).one_at_a_time("/data/id")?;
+    Ok(Router::new()
         .route("/webhooks/fanvue", post(on_change).route_layer(layer))
         .route("/subscriptions", get(list))
-        .with_state(subscriptions)
+        .with_state(subscriptions))
 }
 
 async fn on_change(
@@ -70,20 +73,17 @@ async fn on_change(
     Json(body): Json<Value>,
 ) -> Result<(), Failure> {
     // Legacy events name no type, so the filter lets them through.
-    let Some(topic) = event.event_type() else { return Ok(()) };
-    let data = &body["data"];
-    let changed_at = event.occurred_at().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let Some(topic) = event.event_type().filter(|_| !event.is_stale()) else { return Ok(()) };
     // Another attempt would not help, and a 4xx makes a dead letter at once.
-    let (id, changed_at) = (data["id"].as_str().map(str::to_owned).zip(changed_at))
-        .ok_or((StatusCode::UNPROCESSABLE_ENTITY, "no data.id or no timestamp".to_owned()))?;
+    let id =
+        event.entity().ok_or((StatusCode::UNPROCESSABLE_ENTITY, "no data.id".into()))?.to_owned();
     // A fan who cancels keeps access until the period ends, and only then is deactivated.
     let (is_active, ends_with_period) =
-        (topic != DEACTIVATED, data["cancel_at_period_end"] == true);
+        (topic != DEACTIVATED, body["data"]["cancel_at_period_end"] == true);
 
-    let upsert = "INSERT INTO subscriptions VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE
-        SET is_active = ?2, ends_with_period = ?3, changed_at = ?4 WHERE changed_at < ?4";
     let write = move |database: &Connection| {
-        database.execute(upsert, params![id, is_active, ends_with_period, changed_at.as_secs_f64()])
+        let replace = "INSERT OR REPLACE INTO subscriptions VALUES (?, ?, ?)";
+        database.execute(replace, params![id, is_active, ends_with_period])
     };
     subscriptions.with(write).await.map(drop)
 }
@@ -109,7 +109,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let secret = std::env::var("FANVUE_WEBHOOK_SECRET").or(Err("set FANVUE_WEBHOOK_SECRET"))?;
     let (inbox, worker) = Inbox::new(SqliteStore::open("subscriptions.db").await?);
     let subscriptions = Subscriptions::open("subscribers.db")?;
-    let app = routes(&inbox, Provider::fanvue().secret(secret)?, subscriptions);
+    let app = routes(&inbox, Provider::fanvue().secret(secret)?, subscriptions)?;
     let worker = worker.spawn(app.clone());
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;

@@ -60,7 +60,7 @@ async fn the_subscription_tracker_ends_right_in_any_order_and_across_restarts() 
         let store = SqliteStore::open(directory.path().join("inbox")).await.unwrap();
         let (inbox, worker) = Inbox::new(store);
         let state = subscriptions::Subscriptions::open(directory.path().join("state")).unwrap();
-        let app = subscriptions::routes(&inbox, fanvue(), state);
+        let app = subscriptions::routes(&inbox, fanvue(), state).unwrap();
         let worker = worker.spawn(app.clone());
         for number in 0..125 {
             let day = order(number)[place];
@@ -111,7 +111,7 @@ async fn the_receiver_needs_no_set_up() {
     assert_eq!(line["key"].take().as_str().map(str::len), Some(32));
     assert_eq!(
         line,
-        json!({"endpoint": "synapse", "id": "evt_1", "type": "email.delivered", "key": null, "attempt": 1, "bytes": 39})
+        json!({"endpoint": "synapse", "id": "evt_1", "type": "email.delivered", "key": null, "attempt": 1, "stale": false, "bytes": 39})
     );
     assert!(directory.path().join("webhooks.db").exists());
 }

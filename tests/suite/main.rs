@@ -11,6 +11,7 @@ mod conformance;
 mod crashes;
 mod damage;
 mod disk;
+mod entities;
 mod examples;
 mod formats;
 mod identity;
