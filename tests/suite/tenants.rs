@@ -39,7 +39,8 @@ impl Tenants {
                 // A tenant's first secret can also say what becomes of its lookup.
                 match found.as_ref().map_or(name, |secrets| secrets[0]) {
                     "slow" => std::future::pending().await,
-                    "broken" => Err("the database is down".into()),
+                    // What only a failure reads must not change what the cache goes by.
+                    "broken" => Err(format!("down, after {} headers", head.headers().len()).into()),
                     "late" => Ok((sleep(SECOND).await, Some(Tenant::new(name, ["late"]))).1),
                     _ => Ok(found.map(|secrets| Tenant::new(name, secrets))),
                 }
@@ -231,4 +232,15 @@ async fn one_tenants_wrong_secret_is_not_hidden_by_the_others() {
         assert!(log.lines().any(|line| line.contains(words) && line.contains(r#"tenant="a""#)));
     }
     assert_eq!((health.refusals, health.worst_tenant.as_deref()), (20, Some("a")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unusable_secret_counts_against_its_own_tenant() {
+    let tenants = Tenants::new();
+    for id in ["1", "2", "3"] {
+        assert_eq!(tenants.send("unset", "any", id).await, "503 lookup_failed");
+        assert_eq!(tenants.send("b", "secret b", id).await, "200 accepted");
+    }
+    let health = tenants.inbox.health().remove(0);
+    assert_eq!((health.failures, health.worst_tenant.as_deref()), (3, Some("unset")));
 }

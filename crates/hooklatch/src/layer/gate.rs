@@ -16,7 +16,7 @@ use super::answer::{Answer, Rejection};
 use super::request_head::RequestHead;
 use super::secrets::{Secrets, Source};
 use super::tenant_cache::Known;
-use super::tenants::Tenants;
+use super::tenants::{Missing, Tenants};
 use super::uploads::{Upload, Uploads};
 use super::{entity, route};
 use crate::event::{Event, HeadWriter, Tag, log_event};
@@ -32,7 +32,7 @@ pub(super) struct Gate<'a> {
     pub(super) wants_former_key: bool,
     pub(super) entity: Option<&'a entity::Rule>,
     /// The tenant that the request names, once that is known.
-    tenant: Option<Arc<Known>>,
+    tenant: Option<Arc<str>>,
 }
 
 /// An authentic delivery. Only the gate makes one.
@@ -148,7 +148,7 @@ impl<'a> Gate<'a> {
     }
 
     fn tenant(&self) -> Option<&str> {
-        self.tenant.as_ref().map(|known| known.id.as_str())
+        self.tenant.as_deref()
     }
 
     async fn check(
@@ -181,9 +181,9 @@ impl<'a> Gate<'a> {
         if let Some(answer) = tenants.provider.probe(&body) {
             return Err(NoEvent::Handshake(Box::new(answer)));
         }
-        let head = RequestHead::of(parts, tenants.reads.clone());
-        let (known, is_current) =
-            upload.wait(tenants.find(&head)).await?.ok_or(Rejection::LookupFailed)??;
+        let head = RequestHead::of(parts);
+        let found = upload.wait(tenants.find(&head)).await?.unwrap_or(Err(Missing::Failed));
+        let (known, is_current) = found.map_err(|missing| self.explain(missing))?;
         let verified = self.verify_as(known, parts, body.clone());
         let is_wrong =
             matches!(verified, Err(NoEvent::Rejected(Rejection::Refused(Refusal::WrongSignature))));
@@ -191,9 +191,19 @@ impl<'a> Gate<'a> {
             return verified;
         }
         match upload.wait(tenants.find_again(&head)).await?.ok_or(Rejection::LookupFailed)? {
-            Some(known) => self.verify_as(known?, parts, body),
+            Some(Ok(known)) => self.verify_as(known, parts, body),
+            Some(Err(missing)) => Err(self.explain(missing).into()),
             None => verified,
         }
+    }
+
+    fn explain(&mut self, missing: Missing) -> Rejection {
+        match missing {
+            Missing::Unknown => return Rejection::UnknownTenant,
+            Missing::Unusable(id) => self.tenant = Some(id),
+            Missing::Failed => {}
+        }
+        Rejection::LookupFailed
     }
 
     fn verify_as(
@@ -202,7 +212,7 @@ impl<'a> Gate<'a> {
         parts: &Parts,
         body: Bytes,
     ) -> Result<Authentic, NoEvent> {
-        self.tenant = Some(known.clone());
+        self.tenant = Some(known.id.clone());
         self.verify(&known.verifier, parts, body)
             .inspect(|_| known.is_proven.store(true, Ordering::Relaxed))
     }

@@ -6,14 +6,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Uri};
-use parking_lot::RwLock;
+use http::{HeaderMap, HeaderValue, Uri, request};
+use parking_lot::Mutex;
 
 use super::route;
 
-/// Past either of these, an answer is not cached.
-const MOST_PARTS: usize = 16;
+/// Past this, an answer is not cached.
 const LONGEST_NAME: usize = 1024;
 
 /// What a resolver sees of a request. **None of it is verified yet.**
@@ -24,15 +22,14 @@ pub struct RequestHead {
     uri: Uri,
     headers: HeaderMap,
     params: Vec<(String, String)>,
-    reads: Arc<Reads>,
+    /// Shared with its clones.
+    read: Arc<Mutex<Parts>>,
 }
 
-/// The parts that one resolver has ever read.
-#[derive(Default)]
-pub(super) struct Reads(RwLock<Vec<Part>>);
+pub(super) type Parts = Vec<Part>;
 
-#[derive(PartialEq)]
-enum Part {
+#[derive(Clone, PartialEq)]
+pub(super) enum Part {
     Param(String),
     Header(String),
     Uri,
@@ -40,16 +37,10 @@ enum Part {
     AllHeaders,
 }
 
-impl Reads {
-    pub(super) fn count(&self) -> usize {
-        self.0.read().len()
-    }
-}
-
 impl RequestHead {
-    pub(super) fn of(parts: &mut Parts, reads: Arc<Reads>) -> Self {
+    pub(super) fn of(parts: &mut request::Parts) -> Self {
         let (uri, headers) = (route::full_uri(parts).clone(), parts.headers.clone());
-        Self { uri, headers, params: route::params(parts), reads }
+        Self { uri, headers, params: route::params(parts), read: Arc::default() }
     }
 
     /// A path parameter of the axum route, percent-decoded.
@@ -76,24 +67,48 @@ impl RequestHead {
         &self.headers
     }
 
-    /// The values of the parts that are read, each with its length. `None` if it cannot be cached.
-    pub(super) fn name(&self) -> Option<Vec<u8>> {
-        let (reads, mut name) = (self.reads.0.read(), Vec::with_capacity(64));
-        for part in reads.iter() {
+    /// A copy for one lookup, of which nothing has been read.
+    pub(super) fn unread(&self) -> Self {
+        Self { read: Arc::default(), ..self.clone() }
+    }
+
+    pub(super) fn read(&self) -> Parts {
+        self.read.lock().clone()
+    }
+
+    pub(super) fn path(&self) -> &str {
+        self.uri.path()
+    }
+
+    /// Whether what has been read of it is the same in `other`.
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+        let read = self.read();
+        self.name(&read).is_some_and(|name| Some(name) == other.name(&read))
+    }
+
+    /// These parts with their values. `None` if that is no use as a name in a cache.
+    pub(super) fn name(&self, parts: &Parts) -> Option<Vec<u8>> {
+        let mut name = Vec::with_capacity(96);
+        for part in parts {
             let uri;
-            let value = match part {
-                Part::Param(name) => self.find_param(name).map(str::as_bytes),
-                Part::Header(name) => self.headers.get(name).map(HeaderValue::as_bytes),
+            let (kind, label, value) = match part {
+                Part::Param(label) => (b'p', &**label, self.find_param(label).map(str::as_bytes)),
+                Part::Header(label) => {
+                    (b'h', &**label, self.headers.get(label).map(HeaderValue::as_bytes))
+                }
                 Part::Uri => {
                     uri = self.uri.to_string();
-                    Some(uri.as_bytes())
+                    (b'u', "", Some(uri.as_bytes()))
                 }
                 Part::AllHeaders => return None,
             };
-            name.extend(value.map_or(usize::MAX, <[u8]>::len).to_be_bytes());
-            name.extend(value.unwrap_or_default());
+            name.push(kind);
+            for piece in [Some(label.as_bytes()), value] {
+                name.extend(piece.map_or(usize::MAX, <[u8]>::len).to_be_bytes());
+                name.extend(piece.unwrap_or_default());
+            }
         }
-        Some(name).filter(|name| name.len() <= LONGEST_NAME && reads.len() <= MOST_PARTS)
+        Some(name).filter(|name| name.len() <= LONGEST_NAME)
     }
 
     fn find_param(&self, name: &str) -> Option<&str> {
@@ -101,9 +116,9 @@ impl RequestHead {
     }
 
     fn note(&self, part: Part) {
-        let mut reads = self.reads.0.write();
-        if reads.len() <= MOST_PARTS && !reads.contains(&part) {
-            reads.push(part);
+        let mut read = self.read.lock();
+        if !read.contains(&part) {
+            read.push(part);
         }
     }
 }
@@ -119,16 +134,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn requests_share_a_name_until_a_part_that_differs_is_read() {
-        let reads = Arc::<Reads>::default();
+    fn requests_agree_until_a_part_that_differs_is_read() {
         let [one, two] = [("ab", ""), ("a", "b")].map(|(first, second)| {
             let request = http::Request::post("/").header("first", first).header("second", second);
-            RequestHead::of(&mut request.body(()).unwrap().into_parts().0, reads.clone())
+            RequestHead::of(&mut request.body(()).unwrap().into_parts().0)
         });
         assert_eq!((one.uri().path(), one.header("absent")), ("/", None));
-        assert_eq!(one.name().unwrap(), two.name().unwrap());
-        assert_eq!((one.header("first"), two.header("Second")), (Some("ab"), Some("b")));
-        assert_ne!(one.name().unwrap(), two.name().unwrap());
-        assert_eq!((one.headers().len(), two.name()), (2, None));
+        assert!(one.agrees_with(&two));
+        assert_eq!((one.header("first"), one.header("Second")), (Some("ab"), Some("")));
+        assert!(!one.agrees_with(&two) && one.agrees_with(&one) && one.unread().agrees_with(&two));
+        assert!(one.headers().len() == 2 && !one.agrees_with(&one));
     }
 }

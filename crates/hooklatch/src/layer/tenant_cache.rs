@@ -22,7 +22,7 @@ const MOST_ENTRIES: usize = 100_000;
 
 /// A tenant's id and secrets.
 pub(super) struct Known {
-    pub(super) id: String,
+    pub(super) id: Arc<str>,
     pub(super) verifier: Verifier,
     /// A delivery has been verified under its name.
     pub(super) is_proven: AtomicBool,
@@ -105,7 +105,7 @@ impl Cache {
     }
 
     pub(super) fn forget(&mut self, id: &str) {
-        self.entries.retain(|_, entry| entry.known.id != id);
+        self.entries.retain(|_, entry| *entry.known.id != *id);
     }
 }
 
