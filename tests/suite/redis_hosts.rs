@@ -113,6 +113,20 @@ async fn a_servers_own_certificate_is_trusted_without_an_issuer_or_a_name() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_renewed_certificate_needs_no_restart() {
+    let files = Files::new(&["old.test", "new.test"]);
+    let (server, port) = files.serve("old.test", "tls-auth-clients no").await;
+    let (pinned, new) = (files.path("old.test.crt"), files.path("new.test"));
+    let store = RedisStore::connect(&format!("rediss://127.0.0.1:{port}?ca={pinned}"), "test");
+    let rig = Rig::on(store.await.unwrap(), |layer| layer, succeed);
+    server.run(&format!("CONFIG SET tls-cert-file {new}.crt tls-key-file {new}.key"));
+    std::fs::copy(format!("{new}.crt"), pinned).unwrap();
+    server.run("CLIENT KILL TYPE normal");
+    assert_eq!(rig.send(1).await, "200 accepted");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_client_certificate_is_shown_to_a_stock_server() {
     let files = Files::new(&["127.0.0.1", "client"]);
     let both = ["client.crt", "client.key"].map(|name| std::fs::read(files.path(name)).unwrap());

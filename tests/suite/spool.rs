@@ -71,18 +71,24 @@ async fn a_full_endpoint_is_spooled_and_holds_up_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_event_that_the_store_never_takes_does_not_stop_the_others() {
+async fn events_that_the_store_never_takes_do_not_stop_the_others() {
     let (store, directory) = parts();
     let rig = Rig::of(open(&store, &directory).await, |layer| layer, succeed);
     store.set(Fault::NoLargeBodies);
-    assert_eq!(call(&rig.app, signed(&fanvue(), PATH, vec![0; 1 << 20])).await, "200 accepted");
+    // More of them than are offered at once.
+    for byte in 0..70 {
+        assert_eq!(
+            call(&rig.app, signed(&fanvue(), PATH, vec![byte; 300_000])).await,
+            "200 accepted"
+        );
+    }
     for number in 0..100 {
         assert_eq!(rig.send(number).await, "200 accepted");
         sleep(SECOND).await;
     }
-    assert_eq!((rig.runs.wait_for(100).await.len(), spooled(&rig.inbox).await), (100, 1));
+    assert_eq!((rig.runs.wait_for(100).await.len(), spooled(&rig.inbox).await), (100, 70));
     store.set(Fault::None);
-    assert_eq!(idle(&rig.inbox).await.done, 101);
+    assert_eq!(idle(&rig.inbox).await.done, 170);
 }
 
 #[tokio::test(start_paused = true)]

@@ -161,7 +161,12 @@ async fn the_command_forwards_what_a_dead_replica_left() {
     server.restart().await;
     let living = Receiver::start(&server.url(), 0).await;
     assert_eq!(living.send(7).await, accepted());
-    for wrong in [format!("{words} --namespace typo"), words.replace("spool.db", "typo.db")] {
+    hooklatch::RedisStore::connect(&server.url(), "other").await.unwrap();
+    for wrong in [
+        format!("{words} --namespace typo"),
+        format!("{words} --namespace other"),
+        words.replace("spool.db", "typo.db"),
+    ] {
         assert_eq!(hooklatch(&wrong, "", "").await.code, 2, "{wrong}");
     }
     for forwarded in [100, 0] {

@@ -185,6 +185,20 @@ async fn a_backup_that_is_moved_over_the_open_file_stays_whole() {
 }
 
 #[tokio::test]
+async fn a_deleted_log_is_kept_open_until_a_reader_lets_it_be_saved() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Clock::new().sqlite(&directory).await;
+    let reader = Connection::open(directory.path().join("webhooks.db")).unwrap();
+    reader.execute_batch("BEGIN; SELECT * FROM meta").unwrap();
+    commit(&store, batch([1], DAY, 10, 0)).await;
+    fs::remove_file(directory.path().join("webhooks.db-wal")).unwrap();
+    assert!(store.commit(0, batch([2], DAY, 10, 0)).await.is_err());
+    drop(reader);
+    assert!(store.commit(0, batch([2], DAY, 10, 0)).await.is_err());
+    assert_eq!(commit(&store, batch([1], DAY, 10, 0)).await.admissions, [Admission::Duplicate]);
+}
+
+#[tokio::test]
 async fn a_failed_transaction_leaves_no_key_behind() {
     let directory = tempfile::tempdir().unwrap();
     let store = Clock::new().sqlite(&directory).await;

@@ -62,9 +62,10 @@ impl Inbox {
         store: crate::store::Connecting<impl Store>,
         path: impl AsRef<std::path::Path>,
     ) -> Result<(Self, Worker), StoreError> {
+        let name = store.name.clone();
         let store = crate::spool::connect(store, !path.as_ref().exists()).await?;
         let writer = Arc::new(Writer::new(Box::new(store), "New events go to the spool"));
-        let file = crate::store::sqlite::SqliteStore::open_spool(path.as_ref()).await?;
+        let file = crate::store::sqlite::SqliteStore::open_spool(path.as_ref(), name).await?;
         let spool = Spool::new(Box::new(file), writer.clone()).await?;
         Ok(Self::of(writer, Some(Arc::new(spool))))
     }

@@ -1,8 +1,7 @@
 //! Forwarding. To the spool's committer it is a run like a handler's, so leases, batches and the
 //! bounds on memory all apply. A run offers its event until the store has it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::{AbortHandle, Abortable};
@@ -26,7 +25,8 @@ pub(super) struct Forwarder {
 
 pub(super) struct Run {
     abort: AbortHandle,
-    is_stored: Arc<AtomicBool>,
+    /// Empty if it was stopped first.
+    is_stored: Arc<OnceLock<bool>>,
     _slot: Slot,
 }
 
@@ -37,13 +37,13 @@ impl Runner for Forwarder {
         let (spool, store, lease) = (self.spool.clone(), self.store.clone(), Lease::of(&row));
         let endpoint = store.accepting_endpoint(parcel::endpoint_of(lane.name()));
         let (abort, registration) = AbortHandle::new_pair();
-        let is_stored = Arc::new(AtomicBool::new(false));
+        let is_stored = Arc::new(OnceLock::new());
         let run = Run { abort, is_stored: is_stored.clone(), _slot: slot };
         tokio::spawn(async move {
             let forwarding =
                 forward(&store, &endpoint, parcel::unwrap(row, endpoint.name().clone()).0);
-            is_stored
-                .store(Abortable::new(forwarding, registration).await.is_ok(), Ordering::Release);
+            let _ =
+                Abortable::new(forwarding, registration).await.map(|stored| is_stored.set(stored));
             spool.run_ended(0, lease);
         });
         (run, Duration::MAX)
@@ -56,10 +56,12 @@ impl Runner for Forwarder {
     }
 
     fn conclude(&self, run: Run) -> Conclusion {
-        if run.is_stored.load(Ordering::Acquire) {
-            return Change::Remove.into();
-        }
-        let (state, delay) = (State::Waiting, Duration::ZERO);
+        let delay = match run.is_stored.get() {
+            Some(true) => return Change::Remove.into(),
+            Some(false) => LARGE_TURN.1,
+            None => Duration::ZERO,
+        };
+        let state = State::Waiting;
         Change::Set { state, delay, attempts: 0, lapses: 0, reason: None, head: None }.into()
     }
 }
@@ -71,7 +73,7 @@ impl Drop for Run {
 }
 
 /// An offer stays in the store's queue through an outage, and so is what finds the store back.
-async fn forward(store: &Writer, endpoint: &Endpoint, offer: Offer) {
+async fn forward(store: &Writer, endpoint: &Endpoint, offer: Offer) -> bool {
     loop {
         let answer = if offer.event.payload.size() < LARGE_BYTES {
             store.offer(endpoint, offer.clone()).await
@@ -81,13 +83,12 @@ async fn forward(store: &Writer, endpoint: &Endpoint, offer: Offer) {
             }
             let Ok(answer) = timeout(LARGE_TURN.0, store.offer(endpoint, offer.clone())).await
             else {
-                sleep(LARGE_TURN.1).await;
-                continue;
+                return false;
             };
             answer
         };
         if matches!(answer, Ok(Admission::New | Admission::Duplicate)) {
-            return;
+            return true;
         }
         sleep(PAUSE).await;
     }

@@ -48,7 +48,7 @@ impl Spool {
         let own =
             Writer::new(file, "This is the spool. Without it, an outage of the store means 503s");
         let spool = Self { own: Arc::new(own), store };
-        spool.own.stats().await?.iter().for_each(|lane| _ = spool.lane(&lane.endpoint));
+        spool.stats().await?;
         Ok(spool)
     }
 
@@ -133,6 +133,8 @@ impl Spool {
     pub(crate) async fn stats(&self) -> Result<Vec<Stats>, StoreError> {
         let mut totals: BTreeMap<String, Stats> = BTreeMap::new();
         for mut lane in self.own.stats().await? {
+            // Another process may have made it, and then ended.
+            self.lane(&lane.endpoint);
             lane.oldest_waiting = lane.oldest_waiting.max(self.oldest_on_offer(&lane).await?);
             let name = parcel::endpoint_of(&lane.endpoint).to_owned();
             let total = totals.entry(name.clone()).or_insert(Stats::new(name));

@@ -22,7 +22,9 @@ pub(crate) async fn connect<S>(mut store: Connecting<S>, is_first: bool) -> Resu
         {
             Err(StoreError::Config(cause))
         }
-        Err(error @ StoreError::Unavailable(_)) => {
+        // Later on, it may only be between a failover and its next replica.
+        Err(error @ StoreError::Unsafe(_)) if is_first => Err(error),
+        Err(error @ (StoreError::Unavailable(_) | StoreError::Unsafe(_))) => {
             tracing::error!("{error}. Starting without it: new events go to the spool");
             Ok(store)
         }

@@ -15,6 +15,9 @@ type Parts<S> = (S, BoxFuture<'static, Result<(), StoreError>>);
 /// which can start while the server is down.
 #[must_use = "await it, or give it to `Inbox::with_spool`"]
 pub struct Connecting<S> {
+    /// Which store on its server this is, so that a spool serves no other.
+    #[cfg_attr(not(feature = "sqlite"), allow(dead_code))]
+    pub(crate) name: String,
     /// Put off, since a pool can be made only inside a runtime.
     make: Option<Box<dyn FnOnce() -> Result<Parts<S>, StoreError> + Send>>,
     checked: Option<BoxFuture<'static, Result<S, StoreError>>>,
@@ -22,9 +25,10 @@ pub struct Connecting<S> {
 
 impl<S> Connecting<S> {
     pub(super) fn new(
+        name: String,
         make: impl FnOnce() -> Result<Parts<S>, StoreError> + Send + 'static,
     ) -> Self {
-        Self { make: Some(Box::new(make)), checked: None }
+        Self { name, make: Some(Box::new(make)), checked: None }
     }
 
     pub(crate) fn take_parts(&mut self) -> Result<Parts<S>, StoreError> {
@@ -52,7 +56,7 @@ impl<S: Send + 'static> Future for Connecting<S> {
 /// For a store that is open already, such as one of your own.
 impl<S: Send + 'static> From<S> for Connecting<S> {
     fn from(store: S) -> Self {
-        Self::new(|| Ok((store, async { Ok(()) }.boxed())))
+        Self::new("a store that was open already".into(), || Ok((store, async { Ok(()) }.boxed())))
     }
 }
 

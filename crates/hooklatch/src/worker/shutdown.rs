@@ -50,6 +50,9 @@ pub enum ShutdownError {
         "{0} acked event(s) are left in the spool: keep its file for the next start, or run `hooklatch forward` on it"
     )]
     Spooled(u64),
+    /// The spool could not be read, so it may hold acked events.
+    #[error("the spool could not be read, and may hold acked events: keep its file")]
+    SpoolUnreadable,
 }
 
 impl WorkerHandle {
@@ -116,15 +119,17 @@ async fn supervise(
     tasks.helpers.shutdown().await;
 
     let stats = if is_durable { Vec::new() } else { writer.stats().await.unwrap_or_default() };
+    let backlog = |stats: Vec<Stats>| stats.iter().map(Stats::backlog).sum();
     let spooled = match &spool {
-        Some(spool) => spool.stats().await.unwrap_or_default(),
-        None => Vec::new(),
+        Some(spool) => spool.stats().await.map(backlog),
+        None => Ok(0),
     };
-    let error = match [stats, spooled].map(|stats| stats.iter().map(Stats::backlog).sum()) {
-        [0, 0] if is_flushed => return Ok(()),
-        [0, 0] => ShutdownError::NotFlushed,
-        [0, spooled] => ShutdownError::Spooled(spooled),
-        [abandoned, _] => ShutdownError::Abandoned(abandoned),
+    let error = match (backlog(stats), spooled) {
+        (0, Ok(0)) if is_flushed => return Ok(()),
+        (0, Ok(0)) => ShutdownError::NotFlushed,
+        (0, Ok(spooled)) => ShutdownError::Spooled(spooled),
+        (0, Err(_)) => ShutdownError::SpoolUnreadable,
+        (abandoned, _) => ShutdownError::Abandoned(abandoned),
     };
     if hurry.is_cancelled() {
         tracing::error!("{error}");
@@ -144,8 +149,10 @@ fn stop_taking_work(writer: &Writer) {
 async fn drain(writer: &Writer, spool: Option<&Spool>) {
     stop_taking_work(writer);
     // The spool's disk may go with this process, so a store that is down gets the whole time.
-    if let Some(spool) = spool {
-        let _ = spool.until_empty().await;
+    while let Some(spool) = spool
+        && spool.until_empty().await.is_err()
+    {
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
     if writer.phase() == Phase::Emptying {
         // What this leaves undone is counted at the end.

@@ -103,8 +103,9 @@ impl PostgresStore {
         schema: &str,
         is_service: bool,
     ) -> Connecting<Self> {
-        let schema = Schema::new(schema);
-        Connecting::new(move || {
+        let (name, schema) =
+            (format!("the Postgres schema {:?}", schema.trim()), Schema::new(schema));
+        Connecting::new(name, move || {
             let (pool, schema) = (pool()?, schema?);
             let store = Self(Arc::new(Shared {
                 connections: Connections::new(pool.clone()),

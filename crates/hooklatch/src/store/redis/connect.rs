@@ -6,10 +6,12 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisConnectionInfo};
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -18,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::error::Error;
 use super::tls;
-use super::url::{Address, Login, Target};
+use super::url::{Address, Login, Target, Tls};
 use crate::store::StoreError;
 
 const CONNECT_TIME: Duration = Duration::from_secs(2);
@@ -30,20 +32,38 @@ pub(super) struct Connection {
     _driver: AbortOnDropHandle<()>,
 }
 
-pub(super) struct Connector {
-    tls: Option<TlsConnector>,
+pub(super) struct Connector(Option<Secure>);
+
+struct Secure {
+    options: Tls,
+    hosts: Vec<Address>,
     server_name: Option<ServerName<'static>>,
+    /// And when its files were read.
+    config: Mutex<(Arc<ClientConfig>, Instant)>,
+}
+
+impl Secure {
+    /// After a refusal, since the certificates may have been renewed.
+    fn read_again(&self) {
+        let mut config = self.config.lock();
+        if config.1.elapsed() >= CONNECT_TIME {
+            let read = tls::config(&self.options, &self.hosts);
+            *config = (read.map_or(config.0.clone(), Arc::new), Instant::now());
+        }
+    }
 }
 
 impl Connector {
     pub(super) fn new(target: &Target) -> Result<Self, StoreError> {
-        let Some(options) = &target.tls else { return Ok(Self { tls: None, server_name: None }) };
-        let config = tls::config(options, &target.hosts);
+        let Some(options) = target.tls.clone() else { return Ok(Self(None)) };
+        let config = tls::config(&options, &target.hosts);
         let config = config.map_err(|fault| StoreError::Config(fault.into()))?;
         let server_name = options.server_name.clone().map(ServerName::try_from).transpose();
         let server_name = server_name
             .map_err(|_| StoreError::Config("the URL's server_name is no host's name".into()))?;
-        Ok(Self { tls: Some(Arc::new(config).into()), server_name })
+        let (hosts, config) =
+            (target.hosts.clone(), Mutex::new((Arc::new(config), Instant::now())));
+        Ok(Self(Some(Secure { options, hosts, server_name, config })))
     }
 
     pub(super) async fn connect(
@@ -55,11 +75,17 @@ impl Connector {
             let stream = TcpStream::connect((host.as_str(), *port)).await?;
             stream.set_nodelay(true)?;
             let peer = stream.peer_addr()?;
-            let Some(tls) = &self.tls else { return log_in(stream, peer, login).await };
-            let name = self.server_name.clone().map_or_else(|| host.clone().try_into(), Ok);
+            let Some(secure) = &self.0 else { return log_in(stream, peer, login).await };
+            let name = secure.server_name.clone().map_or_else(|| host.clone().try_into(), Ok);
+            let tls = TlsConnector::from(secure.config.lock().0.clone());
             log_in(tls.connect(name.map_err(io::Error::other)?, stream).await?, peer, login).await
         };
-        tokio::time::timeout(CONNECT_TIME, connecting).await.map_err(io::Error::from)?
+        let connected =
+            tokio::time::timeout(CONNECT_TIME, connecting).await.map_err(io::Error::from)?;
+        if let (Err(Error::Tls(..)), Some(secure)) = (&connected, &self.0) {
+            secure.read_again();
+        }
+        connected
     }
 }
 

@@ -48,6 +48,11 @@ impl Info {
         })
     }
 
+    /// Whether there has been no write for a replica to confirm.
+    pub(super) fn is_unwritten(&self) -> bool {
+        self.number("master_repl_offset") == 0
+    }
+
     /// Valkey starts its I/O threads only under load, so there it takes the setting to rule them out.
     pub(super) async fn has_io_threads(&self, connection: &mut Connection) -> bool {
         if self.field("valkey_version").is_none() {

@@ -78,6 +78,7 @@ impl Link {
         topology: &Arc<Topology>,
         keys: &KeyNames,
         is_guarded: bool,
+        earlier_risk: Option<Risk>,
     ) -> Result<(Self, History), Error> {
         let (sighting, mut connection, info) = Sighting::take(topology, keys.slot, None).await?;
         info.iter().try_for_each(|info| info.check_kind(topology.is_cluster()))?;
@@ -99,7 +100,7 @@ impl Link {
             replicas: Vec::new(),
             confirmers: sighting.replicas,
             silent: (0, Instant::now()),
-            risk: None,
+            risk: earlier_risk.filter(|_| info.is_some()),
             created: None,
         };
         if let Some(info) = &info {
@@ -194,6 +195,7 @@ impl Link {
     fn newcomers(&mut self, state: &Info) -> usize {
         let count =
             state.replicas().filter(|replica| self.can_wait && !replica.has_confirmed).count();
+        let count = if state.is_unwritten() { 0 } else { count };
         let (known, since) = self.silent;
         self.silent = (count, if count > known { Instant::now() } else { since });
         if count > 0 && self.silent.1.elapsed() < JOIN_TIME { count } else { 0 }

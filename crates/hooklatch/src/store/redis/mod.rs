@@ -29,7 +29,7 @@ use tokio::time::{sleep, timeout};
 use self::error::Error;
 use self::key_names::KeyNames;
 use self::link::Job;
-use self::partition::{Partition, Reply, Site, Survey, WATCH_TIME};
+use self::partition::{Partition, Reply, Site, WATCH_TIME};
 use self::topology::Topology;
 use super::{
     Admission, Batch, Connecting, Position, Receipt, Row, State, Stats, Store, StoreError,
@@ -92,7 +92,7 @@ impl RedisStore {
 
     fn start(url: &str, namespace: &str, purpose: Purpose) -> Connecting<Self> {
         let (target, namespace) = (url::parse(url), namespace.trim().to_owned());
-        Connecting::new(move || {
+        Connecting::new(format!("the Redis namespace {namespace:?}"), move || {
             if namespace.is_empty() {
                 return Err(StoreError::Config("the Redis namespace is empty".into()));
             }
@@ -100,6 +100,7 @@ impl RedisStore {
                 topology: Arc::new(Topology::new(target?)?),
                 is_guarded: purpose == Purpose::Serve,
                 upgraded_at: None.into(),
+                warned: std::sync::Once::new(),
             });
             let partitions = KeyNames::for_partitions(&namespace, site.topology.is_cluster());
             let partitions = partitions.map(|keys| Partition::new(keys, site.clone())).collect();
@@ -117,15 +118,10 @@ impl RedisStore {
             |check: &Result<_, StoreError>| matches!(check, Err(StoreError::Unavailable(_)));
         let has_one_up = !checks.iter().all(is_down);
         let checks = checks.into_iter().filter(|check| !(has_one_up && is_down(check)));
-        let found: Vec<Survey> = checks.collect::<Result<_, StoreError>>()?;
-        if !may_create && !found.iter().any(|found| found.is_used) {
+        let are_used: Vec<bool> = checks.collect::<Result<_, StoreError>>()?;
+        if !may_create && !are_used.contains(&true) {
             let place = format!("{} under the namespace {namespace:?}", site.topology);
             return Err(StoreError::NotFound(place.into()));
-        }
-        if site.is_guarded && !found.iter().all(|found| found.shows_settings) {
-            tracing::warn!(
-                "Redis hides its settings. Check that it has `maxmemory-policy noeviction` and `appendonly yes`"
-            );
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! One partition: its link, which is opened again after trouble, and what is logged about it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::RwLock;
@@ -29,6 +29,7 @@ pub(super) struct Site {
     pub(super) is_guarded: bool,
     /// See [`Store::upgraded_at`](crate::store::Store::upgraded_at). `None` until a server answers.
     pub(super) upgraded_at: RwLock<Option<Option<SystemTime>>>,
+    pub(super) warned: Once,
 }
 
 pub(super) struct Partition {
@@ -56,34 +57,27 @@ pub(super) struct Reply {
     pub(super) memory: Option<Info>,
 }
 
-/// What the first connection finds.
-pub(super) struct Survey {
-    pub(super) is_used: bool,
-    pub(super) shows_settings: bool,
-}
-
 impl Partition {
     pub(super) fn new(keys: KeyNames, site: Arc<Site>) -> Self {
         Self { keys, site, state: Mutex::default(), watcher: Mutex::default() }
     }
 
     /// Connects, and refuses a server that can lose events before anything is written to it.
-    pub(super) async fn survey(&self, may_create: bool) -> Result<Survey, StoreError> {
+    /// Returns whether the partition has been used.
+    pub(super) async fn survey(&self, may_create: bool) -> Result<bool, StoreError> {
         let mut state = self.state.lock().await;
-        let (link, history) = self.open().await.map_err(|error| error.at(&self.site.topology))?;
+        let (link, history) =
+            self.open(&state).await.map_err(|error| error.at(&self.site.topology))?;
         if let Some(risk) = link.risk {
             let fault = format!("{risk}. `RedisStore::connect_allowing_data_loss` takes that risk");
             return Err(StoreError::Unsafe(fault.into()));
         }
-        let settings = ["maxmemory_policy", "aof_enabled"];
-        let shows = |info: &Info| settings.iter().all(|name| info.field(name).is_some());
-        let shows_settings = link.memory().is_some_and(shows);
         state.link = Some(link);
         drop(state);
         if may_create {
             self.run(Job::Create).await?;
         }
-        Ok(Survey { is_used: history.format.is_some(), shows_settings })
+        Ok(history.format.is_some())
     }
 
     /// Runs `job` on the primary.
@@ -97,7 +91,7 @@ impl Partition {
                     reply => return reply,
                 }
             }
-            self.run_on(self.open().await?.0, job, &mut state).await
+            self.run_on(self.open(&state).await?.0, job, &mut state).await
         };
         reply.await.map_err(|error| error.at(&self.site.topology))
     }
@@ -120,9 +114,17 @@ impl Partition {
         Ok(())
     }
 
-    async fn open(&self) -> Result<(Link, History), Error> {
-        let Site { topology, is_guarded, upgraded_at } = &*self.site;
-        let (link, history) = Link::open(topology, &self.keys, *is_guarded).await?;
+    async fn open(&self, state: &State) -> Result<(Link, History), Error> {
+        let Site { topology, is_guarded, upgraded_at, warned } = &*self.site;
+        let earlier_risk = state.logged.clone().map(|(risk, _)| risk);
+        let (link, history) = Link::open(topology, &self.keys, *is_guarded, earlier_risk).await?;
+        let shows =
+            |info: &Info| info.field("maxmemory_policy").and(info.field("aof_enabled")).is_some();
+        if *is_guarded && !link.memory().is_some_and(shows) {
+            warned.call_once(|| {
+                tracing::warn!("Redis hides its settings. Check that it has `maxmemory-policy noeviction` and `appendonly yes`");
+            });
+        }
         let found = match history.format {
             Some(1) => Some(SystemTime::now()),
             _ => history.upgraded_at.map(system_time),

@@ -48,9 +48,10 @@ pub(super) fn risk(
     }
     let is_rewriting =
         || state.number("aof_rewrite_in_progress") + state.number("aof_rewrite_scheduled") > 0;
+    let has_copy = || state.replicas().any(|replica| replica.has_confirmed || state.is_unwritten());
     match (state.field("aof_enabled"), earlier) {
         (Some("0"), _) if !host.fails_over => Some(Risk::NoFile),
-        (Some("0"), _) if state.replicas().next().is_none() => Some(Risk::NoCopy),
+        (Some("0"), _) if !has_copy() => Some(Risk::NoCopy),
         (Some("1"), Some(Risk::NoFile | Risk::NoCopy | Risk::FileNotReady)) if is_rewriting() => {
             Some(Risk::FileNotReady)
         }
@@ -93,6 +94,8 @@ mod tests {
         assert_eq!(risk(&["aof_enabled:0", REPLICA], OWN), Some(Risk::NoFile));
         assert_eq!(risk(&["aof_enabled:0", REPLICA], managed), None);
         assert_eq!(risk(&["aof_enabled:0"], managed), Some(Risk::NoCopy));
+        let loading = ["aof_enabled:0", "slave0:state=online,offset=0", "master_repl_offset:9"];
+        assert_eq!(risk(&loading, managed), Some(Risk::NoCopy));
         assert_eq!(risk(&[REPLICA], Host { can_wait: false, ..managed }), Some(Risk::NoWait));
     }
 

@@ -33,7 +33,7 @@ pub(super) struct Target {
 }
 
 /// The first three are paths.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tls {
     pub(super) ca: Option<String>,
     pub(super) cert: Option<String>,

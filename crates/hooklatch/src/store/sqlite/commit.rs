@@ -33,7 +33,7 @@ impl Database {
             match self.transact(batch, clock, &limits, may_merge) {
                 // Something else has used the reserve too. The log's own space can be used again.
                 Err(error) if error.code() == Some(ErrorCode::DiskFull) && may_merge => {
-                    log::checkpoint::<20>(&mut self.connection, "RESTART");
+                    let _ = log::checkpoint::<20>(&mut self.connection, "RESTART");
                     (limits.is_full, may_merge) = (true, false);
                 }
                 // The stored events can still be handled.

@@ -149,9 +149,7 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        if self.log.check_in_place().is_err() {
-            self.log.let_go(&mut self.connection);
-        }
+        self.log.let_go(&mut self.connection);
     }
 }
 

@@ -31,6 +31,14 @@ pub(super) fn upgrade(transaction: &Connection, now: i64) -> Result<(), Error> {
     Ok(transaction.pragma_update(None, "user_version", FORMAT)?)
 }
 
+/// The store that a spool belongs to, which is `wanted` if it is new.
+pub(super) fn owner(connection: &Connection, wanted: &str) -> Result<String, Error> {
+    connection.execute_batch("CREATE TABLE IF NOT EXISTS owner (name TEXT NOT NULL) STRICT")?;
+    connection
+        .execute("INSERT INTO owner SELECT ? WHERE NOT EXISTS (SELECT 1 FROM owner)", [wanted])?;
+    Ok(connection.query_row("SELECT name FROM owner", [], |row| row.get(0))?)
+}
+
 /// See [`Store::upgraded_at`](crate::store::Store::upgraded_at).
 pub(super) fn upgraded_at(connection: &Connection) -> Result<Option<SystemTime>, Error> {
     if check(connection)? == 1 {

@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use super::error::Error;
+use crate::meters;
 
 /// The size that the log is cut back to, and above which it is forced to start over.
 pub(super) const LOG_BYTES: u64 = 16 << 20;
@@ -62,13 +63,29 @@ impl Log {
         }
     }
 
-    /// Makes it safe to close a connection that is no longer in place.
-    pub(super) fn let_go(&self, connection: &mut Connection) {
+    /// Prepares to close a connection that may no longer be in place. `false` if it should stay
+    /// open, because it alone can still read acked events, and a reader keeps it from saving them.
+    pub(super) fn let_go(&self, connection: &mut Connection) -> bool {
+        if self.check_in_place().is_ok() {
+            return true;
+        }
         // The open log holds acked events, and is readable even if it is deleted. But another
         // process may have moved on to a new log, or to a new index for this one.
         let is_current =
             if self.log.is_in_place() { self.index.is_in_place() } else { self.log.size() == 0 };
-        let is_saved = is_current && checkpoint::<1000>(connection, "TRUNCATE");
+        let saved = is_current.then(|| checkpoint::<1000>(connection, "TRUNCATE"));
+        let is_saved = matches!(saved, Some(Ok(true)));
+        match saved.filter(|_| self.database.is_in_place() && !self.log.is_in_place()) {
+            Some(Ok(false)) => return false,
+            Some(Err(error)) => {
+                meters::count_store_losses(1);
+                tracing::error!(
+                    "acked events may be lost with the deleted {}: {error}",
+                    self.log.path.display()
+                );
+            }
+            _ => {}
+        }
         // Closing would delete whichever log has that name now.
         let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         // SQLite would apply the old log to the new file, and so corrupt it.
@@ -78,6 +95,7 @@ impl Log {
                 let _ = fs::remove_file(&file.path);
             }
         }
+        true
     }
 
     /// SQLite restarts its log only at a moment when no one uses it, and busy processes leave none.
@@ -85,7 +103,7 @@ impl Log {
         if self.checked_at.elapsed() >= Duration::from_millis(250) {
             self.checked_at = Instant::now();
             if self.log.size() > LOG_BYTES {
-                checkpoint::<20>(connection, "TRUNCATE");
+                let _ = checkpoint::<20>(connection, "TRUNCATE");
             }
         }
     }
@@ -106,12 +124,15 @@ impl Log {
 
 /// Whether it copied all of the log into the file. A long reader must not hold up acks, so it
 /// waits only for `MILLIS`.
-pub(super) fn checkpoint<const MILLIS: i32>(connection: &mut Connection, mode: &str) -> bool {
+pub(super) fn checkpoint<const MILLIS: i32>(
+    connection: &mut Connection,
+    mode: &str,
+) -> rusqlite::Result<bool> {
     let _ = connection.busy_handler(Some(wait_for_lock::<MILLIS>));
     let query = format!("PRAGMA wal_checkpoint({mode})");
-    let is_blocked = connection.query_row(&query, [], |row| row.get(0)).unwrap_or(true);
+    let is_blocked = connection.query_row(&query, [], |row| row.get::<_, bool>(0));
     let _ = connection.busy_handler(Some(wait_for_lock::<3000>));
-    !is_blocked
+    is_blocked.map(|is_blocked| !is_blocked)
 }
 
 /// SQLite's own handler backs off to 100 ms, at which a busy neighbour always wins the lock.

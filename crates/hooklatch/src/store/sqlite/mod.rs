@@ -62,8 +62,22 @@ impl SqliteStore {
         Self { clock: Arc::new(now), ..self }
     }
 
-    pub(crate) async fn open_spool(path: &Path) -> Result<Self, StoreError> {
-        Self::start(path, Kind::Spool, true).await
+    /// Opens the spool of the store that `owner` names.
+    pub(crate) async fn open_spool(path: &Path, owner: String) -> Result<Self, StoreError> {
+        // It follows tokio's clock, which a test can pause.
+        let (wall, started) = (SystemTime::now(), tokio::time::Instant::now());
+        let spool = Self::start(path, Kind::Spool, true)
+            .await?
+            .with_clock(move || wall + started.elapsed());
+        let wanted = owner.clone();
+        match spool.with(move |database, _| format::owner(&database.connection, &wanted)).await? {
+            found if found == owner => Ok(spool),
+            found => {
+                let fault =
+                    format!("{} is the spool of {found}, and not of {owner}", path.display());
+                Err(StoreError::Config(fault.into()))
+            }
+        }
     }
 
     async fn start(path: &Path, kind: Kind, create: bool) -> Result<Self, StoreError> {
@@ -100,7 +114,8 @@ impl SqliteStore {
             let mut database =
                 slot.take().map_or_else(|| Database::open(&path, kind, false), Ok)?;
             let result = job(&mut database, &*clock);
-            if !result.as_ref().is_err_and(Error::needs_reopening) {
+            let is_broken = result.as_ref().is_err_and(Error::needs_reopening);
+            if !is_broken || !database.log.let_go(&mut database.connection) {
                 *slot = Some(database);
             }
             result.map_err(|error| error.at(&path))
