@@ -52,6 +52,8 @@ enum Section {
     Wide,
     /// Memory, start-up, idling, and stores with millions of entries
     Scale,
+    /// Entities, and the tenants' shares
+    Order,
     /// The spool, with a store that is healthy, down, and back
     Spool,
     /// A long, fixed load on Postgres
@@ -77,6 +79,7 @@ fn main() {
             Section::Peers => runtime.block_on(sections::peers::run(&args)),
             Section::Wide => runtime.block_on(sections::wide::run(&args)),
             Section::Scale => runtime.block_on(sections::scale::run(&args)),
+            Section::Order => runtime.block_on(sections::order::run(&args)),
             Section::Spool => runtime.block_on(sections::spool::run(&args)),
             Section::Steady => runtime.block_on(sections::steady::run(&args)),
         }

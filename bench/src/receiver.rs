@@ -39,6 +39,7 @@ pub struct Spec {
     pub endpoints: usize,
     pub has_tenants: bool,
     pub has_spool: bool,
+    pub has_entities: bool,
     /// The handler inserts a row in the transaction that finishes its event.
     pub writes_row: bool,
     pub work: Duration,
@@ -55,6 +56,7 @@ impl Default for Spec {
             endpoints: 1,
             has_tenants: false,
             has_spool: false,
+            has_entities: false,
             writes_row: false,
             work: Duration::ZERO,
             concurrency: None,
@@ -128,7 +130,9 @@ async fn hooklatch(spec: &Spec) -> Router {
     };
     let work = spec.work;
     let handler = async move |body: Bytes| {
-        if !work.is_zero() {
+        if body.starts_with(br#"{"id":"slow"#) {
+            return tokio::time::sleep(Duration::from_millis(50)).await;
+        } else if !work.is_zero() {
             tokio::time::sleep(work).await;
         }
         handle(&body).await;
@@ -144,6 +148,7 @@ async fn hooklatch(spec: &Spec) -> Router {
         let layer = inbox.layer(&endpoint.to_string(), secrets.clone());
         let layer =
             spec.concurrency.into_iter().fold(layer, |layer, handlers| layer.concurrency(handlers));
+        let layer = if spec.has_entities { layer.one_at_a_time("/event_id").expect("it is a pointer") } else { layer };
         app = app.route(&format!("/{endpoint}/{{tenant}}"), route.clone().route_layer(layer));
     }
     let app = app.with_state(());

@@ -21,6 +21,8 @@ pub enum Mix {
     /// 100 events, over and over.
     Duplicates,
     Forged,
+    /// Distinct events of one tenant and about one entity, which take 50 ms and are not counted.
+    Slow,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,11 +32,12 @@ pub struct Traffic {
     pub mix: Mix,
     /// The most events to send.
     pub events: usize,
+    pub tenants: usize,
 }
 
 impl Default for Traffic {
     fn default() -> Self {
-        Self { bytes: 1024, connections: 64, mix: Mix::Distinct, events: 400_000 }
+        Self { bytes: 1024, connections: 64, mix: Mix::Distinct, events: 400_000, tenants: 1000 }
     }
 }
 
@@ -59,6 +62,10 @@ pub fn body(id: &str, bytes: usize) -> String {
 }
 
 impl Traffic {
+    fn is_distinct(self) -> bool {
+        matches!(self.mix, Mix::Distinct | Mix::Slow)
+    }
+
     pub fn sign(self, spec: &Spec) -> Vec<Vec<u8>> {
         let verifier = spec
             .provider()
@@ -66,15 +73,15 @@ impl Traffic {
             .expect("the secret is valid");
         let mut random = fastrand::Rng::new();
         let count =
-            if self.mix == Mix::Distinct { self.events.min(POOL_BYTES / self.bytes) } else { 100 };
+            if self.is_distinct() { self.events.min(POOL_BYTES / self.bytes) } else { 100 };
         let request = |number: usize| {
-            let id = random_id(&mut random);
-            let message = Message {
-                body: body(&id, self.bytes).into(),
-                id,
-                event_type: "invoice.paid".into(),
+            let (id, tenant) = match self.mix {
+                Mix::Slow => (random_id(&mut random), self.tenants),
+                _ => (random_id(&mut random), number % self.tenants),
             };
-            let path = format!("/{}/tenant-{}", number % spec.endpoints, number % 1000);
+            let body = body(if self.mix == Mix::Slow { "slow" } else { &id }, self.bytes).into();
+            let message = Message { body, id, event_type: "invoice.paid".into() };
+            let path = format!("/{}/tenant-{tenant}", number % spec.endpoints);
             client::post(&path, &message.headers(&verifier).expect("it can sign"), &message.body)
         };
         (0..count).map(request).collect()
@@ -95,7 +102,7 @@ impl Traffic {
             (Instant::now(), Cell::new(0), Cell::new(0), RefCell::new(Vec::new()));
         let send = async |mut connection: Connection| {
             while started.elapsed() < time
-                && (self.mix != Mix::Distinct || next.get() < requests.len())
+                && (!self.is_distinct() || next.get() < requests.len())
             {
                 let (request, sent) =
                     (&requests[next.replace(next.get() + 1) % requests.len()], Instant::now());
@@ -110,7 +117,7 @@ impl Traffic {
         let mut times = times.into_inner();
         times.sort();
         assert!(
-            self.mix != Mix::Distinct || accepted.get() == times.len() as u64,
+            !self.is_distinct() || accepted.get() == times.len() as u64,
             "a distinct event was called a duplicate"
         );
         Sent { accepted: accepted.get(), times }

@@ -105,6 +105,16 @@ fn a_short_soak_on_postgres() {
 }
 
 #[test]
+#[ignore = "needs redis-server and Postgres"]
+fn kills_let_no_two_runs_of_an_entity_overlap() {
+    for store in ["sqlite", "redis", "postgres"] {
+        let (is_clean, report) =
+            soak(&format!("--kills 10 --events 3000 --entities 50 --store {store}"));
+        assert!(is_clean && report.contains("their entity: 0 of"), "{report}");
+    }
+}
+
+#[test]
 #[ignore = "needs Postgres"]
 fn the_ledger_has_one_row_for_each_event() {
     assert!(crate::programs::path("examples/ledger").is_file());

@@ -8,7 +8,8 @@ use axum::{Router, routing::post};
 use futures_util::StreamExt;
 use hooklatch::store::Store;
 use hooklatch::{
-    Delivery, Event, Inbox, MemoryStore, Provider, RedisStore, RequestHead, Secrets, State, Tenant,
+    Delivery, Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore, RequestHead, Secrets,
+    State, Tenant,
 };
 use hooklatch_testkit::{Message, idle, signed};
 use hooklatch_tests::load::{SECRET, fanvue};
@@ -17,6 +18,8 @@ use hooklatch_tests::redis::{Cluster, Server};
 use hooklatch_tests::{client, storage};
 use tokio::time::{Instant, sleep};
 
+use crate::batches::{Clock, pass_entities_through};
+use crate::conformance::shift_redis_clock;
 use crate::programs::{Receiver, accepted, sqlite};
 use crate::rig::*;
 
@@ -199,4 +202,35 @@ async fn the_receiver_says_what_is_stale_also_through_its_spool() {
         refused.stderr.find("ENTITY").await.contains("must start with /")
             && !refused.exit().await.success()
     );
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and Postgres"]
+async fn entities_and_tenants_leave_nothing_behind() {
+    let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::new());
+    pass_entities_through(&clock.sqlite(&directory).await, async |time| clock.advance(time)).await;
+    let file = rusqlite::Connection::open(directory.path().join("webhooks.db")).unwrap();
+    for table in ["keys", "key_log", "scopes", "lanes", "entities"] {
+        assert!(
+            !file.prepare(&format!("SELECT 1 FROM {table}")).unwrap().exists([]).unwrap(),
+            "{table}"
+        );
+    }
+
+    let redis = Server::start("").await;
+    let store = RedisStore::connect(&redis.url(), "test").await.unwrap();
+    pass_entities_through(&store, async |time| {
+        shift_redis_clock([&redis], time.as_millis() as i64)
+    })
+    .await;
+    assert_eq!(redis.query("KEYS *:e:*"), Ok(Vec::<String>::new()));
+
+    let (postgres, ahead) = (Postgres::start("").await, std::cell::Cell::new(0));
+    let store = PostgresStore::connect(&postgres.url(), "test").await.unwrap();
+    let advance = async |time: std::time::Duration| {
+        ahead.update(|ahead| ahead + time.as_millis() as i64);
+        postgres.set_clock("test", ahead.get()).await;
+    };
+    pass_entities_through(&store, advance).await;
+    assert_eq!(postgres.number("SELECT count(*) FROM test.entities").await, 0);
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, post};
-use hooklatch::store::Store;
+use hooklatch::store::{Scope, Store};
 use hooklatch::{
-    Event, Inbox, InboxLayer, MemoryStore, PostgresStore, State, Stats, Tx, WorkerHandle,
+    Event, Inbox, InboxLayer, Key, MemoryStore, PostgresStore, State, Stats, Tx, WorkerHandle,
 };
 use hooklatch_tests::eventually;
 use hooklatch_tests::load::fanvue;
@@ -16,6 +16,7 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, Row};
 use tokio::sync::Semaphore;
 
+use crate::batches::{DAY, batch, commit};
 use crate::rig::*;
 
 struct Service {
@@ -92,6 +93,27 @@ async fn only_a_2xx_commits() {
     service.send(1).await;
     assert_eq!(service.drained().await.done, 1);
     assert_eq!(rows(&server).await, [5]);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_commit_whose_process_then_dies_passes_its_entity_on() {
+    let (server, store) = database().await;
+    let mut first = Arc::unwrap_or_clone(batch([1, 2], DAY, 0, 9));
+    for (event, time) in first.work[0].accepts.iter_mut().zip([20, 10]) {
+        event.scope = Scope { tenant: 0, entity: Some(Key([7; 16])), time: Some(time) };
+    }
+    let running = commit(&store, first.into()).await.claimed.remove(0);
+    let finish = format!("SELECT inbox.finish('{}.{:016x}')", running.key, running.lease);
+    server.run(&finish).await;
+    server.set_clock("inbox", 20_000).await;
+
+    let claim = async || commit(&store, batch([], DAY, 0, 9)).await.claimed;
+    let claimed = [claim().await, claim().await].concat();
+    assert!(
+        matches!(&claimed[..], [next] if next.key != running.key && next.is_stale),
+        "{claimed:?}"
+    );
 }
 
 #[tokio::test]

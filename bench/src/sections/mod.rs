@@ -1,3 +1,4 @@
+pub mod order;
 pub mod peers;
 pub mod scale;
 pub mod spool;

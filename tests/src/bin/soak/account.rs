@@ -10,6 +10,8 @@ const UNSTORED_FOR: Duration = Duration::from_secs(1);
 pub struct Account {
     /// For each event, its runs by the time that they started.
     runs: HashMap<u64, BTreeMap<u128, End>>,
+    /// When each run ended or was killed, by its start and its event.
+    ends: BTreeMap<(u128, u64), SystemTime>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,11 +41,27 @@ impl Account {
                 ("done", _) => End::Done,
                 _ => End::Failed,
             };
-            self.runs
-                .entry(event.parse().expect("an event"))
-                .or_default()
-                .insert(started.parse().expect("a time"), end);
+            let (event, started) =
+                (event.parse().expect("an event"), started.parse().expect("a time"));
+            self.runs.entry(event).or_default().insert(started, end);
+            self.ends
+                .insert((started, event), killed_at.filter(|_| what == "start").unwrap_or(now));
         }
+    }
+
+    /// Prints how many runs began before the last about their entity had ended, and returns whether none did.
+    pub fn report_overlaps(&self, entities: u64) -> bool {
+        let mut busy_until: HashMap<u64, SystemTime> = HashMap::new();
+        let overlaps = self.ends.iter().filter(|((started, event), ended)| {
+            let started = SystemTime::UNIX_EPOCH + Duration::from_nanos_u128(*started);
+            busy_until.insert(event % entities, **ended).is_some_and(|earlier| started < earlier)
+        });
+        let overlaps = overlaps.count();
+        println!(
+            "runs that overlapped another about their entity: {overlaps} of {}",
+            self.ends.len()
+        );
+        overlaps == 0
     }
 
     /// Prints the account of the acked events `0..events`, and returns whether it is clean.
@@ -70,5 +88,19 @@ impl Account {
         );
         println!("repeats without an explanation: {unexplained}");
         lost == 0 && unexplained == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_lasts_until_its_end_or_its_kill() {
+        let mut account = Account::default();
+        let lines =
+            ["0 10 start 10", "0 10 done 20", "2 30 start 30", "1 15 start 15"].map(String::from);
+        account.add(&lines, Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(40)));
+        assert!(account.report_overlaps(2) && !account.report_overlaps(1));
     }
 }

@@ -34,6 +34,9 @@ struct Args {
     events: u64,
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Spread the events over this many entities, whose runs must not overlap
+    #[arg(long)]
+    entities: Option<u64>,
     /// Ack before the commit, to show that the soak notices losses
     #[arg(long)]
     ack_early: bool,
@@ -59,7 +62,7 @@ async fn main() -> ExitCode {
     let args = Args::parse();
     let is_clean = match (&args.receive, args.ledger) {
         (Some(location), true) => ledger::serve_through_pool(location).await,
-        (Some(location), false) => receiver::run(location, args.ack_early).await,
+        (Some(location), false) => receiver::run(location, &args).await,
         (None, true) => ledger::run(&args).await,
         (None, false) if let Some(seconds) = args.outage => outage::run(&args, seconds).await,
         (None, false) => run(&args).await,
@@ -77,6 +80,7 @@ async fn run(args: &Args) -> bool {
     let command = || {
         let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
         command.args(["--receive", &location]).args(args.ack_early.then_some("--ack-early"));
+        command.args(args.entities.map(|count| format!("--entities={count}")));
         command
     };
 
@@ -97,5 +101,5 @@ async fn run(args: &Args) -> bool {
         "store: {}\nkills: {}\nanswers by status (0 is none): {answers:?}",
         args.store, args.kills
     );
-    account.report(args.events)
+    account.report(args.events) & args.entities.is_none_or(|count| account.report_overlaps(count))
 }

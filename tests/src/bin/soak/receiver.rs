@@ -7,16 +7,24 @@ use std::time::{Duration, SystemTime};
 use axum::http::StatusCode;
 use axum::{Router, routing::post};
 use hooklatch::store::{Admission, Batch, Claim, Position, Receipt, Row, Store, Work, async_trait};
-use hooklatch::{Event, Inbox, Key, State, Stats, StoreError};
+use hooklatch::{Delivery, Event, Inbox, Key, State, Stats, StoreError};
 use hooklatch_tests::{load, storage};
 
-pub async fn run(location: &str, acks_early: bool) -> ! {
+use crate::Args;
+
+pub async fn run(location: &str, args: &Args) -> ! {
     let store = storage::open(location).await;
     let (inbox, worker) =
-        if acks_early { Inbox::new(AckEarly(store.into())) } else { Inbox::new(store) };
+        if args.ack_early { Inbox::new(AckEarly(store.into())) } else { Inbox::new(store) };
     let layer = inbox
         .layer("fanvue", load::fanvue())
         .backoff(Duration::from_millis(20), Duration::from_millis(200));
+    let entities = args.entities;
+    let entity = move |delivery: &Delivery<'_>| {
+        let (count, [id]) = (entities?, delivery.fields(["id"]));
+        Some((id?.as_str()?.parse::<u64>().ok()? % count).to_string())
+    };
+    let layer = layer.one_at_a_time(entity).expect("a closure needs no parsing");
     let app = Router::new().route("/webhooks/fanvue", post(handle)).route_layer(layer);
     worker.lease(Duration::from_secs(3)).spawn(app.clone());
 
