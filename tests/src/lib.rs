@@ -36,6 +36,7 @@ mod manual {
     pages! {
     readme: "../../README.md",
     configuration: "../../docs/configuration.md",
+    ordering: "../../docs/ordering.md",
     postgres: "../../docs/postgres.md",
     providers: "../../docs/providers.md",
     spool: "../../docs/spool.md",

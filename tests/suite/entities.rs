@@ -210,7 +210,7 @@ async fn entities_and_tenants_leave_nothing_behind() {
     let (directory, clock) = (tempfile::tempdir().unwrap(), Clock::new());
     pass_entities_through(&clock.sqlite(&directory).await, async |time| clock.advance(time)).await;
     let file = rusqlite::Connection::open(directory.path().join("webhooks.db")).unwrap();
-    for table in ["keys", "key_log", "scopes", "lanes", "entities"] {
+    for table in ["keys", "key_log", "scopes", "lanes", "holds", "parked"] {
         assert!(
             !file.prepare(&format!("SELECT 1 FROM {table}")).unwrap().exists([]).unwrap(),
             "{table}"

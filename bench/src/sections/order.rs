@@ -26,7 +26,7 @@ pub async fn run(args: &Args) {
             continue;
         }
         if is_wanted("crowded") {
-            let [with, without] = [crowded(args, &storage, 100_000).await, crowded(args, &storage, 0).await];
+            let [with, without] = crowded(args, &storage).await;
             println!("| {name} | other entities beside 100,000 events about one, and alone | {} |", compare(with, without));
         }
         if is_wanted("tenants") {
@@ -62,19 +62,23 @@ async fn filled(storage: &Storage, spec: &Spec, traffic: Traffic) -> Provisioned
     store
 }
 
-async fn crowded(args: &Args, storage: &Storage, events: usize) -> f64 {
-    let store = filled(storage, &entities(), Traffic { mix: Mix::Slow, events, ..Traffic::default() }).await;
-    let (receiver, traffic) = (Running::start(&entities(), &store).await, Traffic::default());
-    let (mut rates, mut accepted) = (Vec::new(), 0);
-    for _ in 0..args.rounds {
-        let (requests, connections) = (traffic.sign(&entities()), traffic.connect(receiver.address).await);
-        let started = Instant::now();
-        let sent = traffic.send(connections, &requests, args.seconds).await.accepted;
-        accepted += sent;
-        receiver.handled(accepted).await;
-        rates.push(sent as f64 / started.elapsed().as_secs_f64());
+async fn crowded(args: &Args, storage: &Storage) -> [f64; 2] {
+    let (mut sides, traffic) = (Vec::new(), Traffic::default());
+    for events in [100_000, 0] {
+        let store = filled(storage, &entities(), Traffic { mix: Mix::Slow, events, ..traffic }).await;
+        sides.push((Running::start(&entities(), &store).await, store, 0, Vec::new()));
     }
-    median(rates)
+    for _ in 0..args.rounds {
+        let requests = traffic.sign(&entities());
+        for (receiver, _, accepted, rates) in &mut sides {
+            let (connections, started) = (traffic.connect(receiver.address).await, Instant::now());
+            let sent = traffic.send(connections, &requests, args.seconds).await.accepted;
+            *accepted += sent;
+            receiver.handled(*accepted).await;
+            rates.push(sent as f64 / started.elapsed().as_secs_f64());
+        }
+    }
+    [0, 1].map(|side| median(sides[side].3.clone()))
 }
 
 async fn drain(storage: &Storage, count: usize) -> f64 {

@@ -7,7 +7,7 @@
 //! | `PARKED` | is *parked* behind another about its entity |
 //!
 //! Each tenant has two *lanes*: one for new events, and one for those that come again. An event's
-//! turn is one more than the last in its lane, or than the first of all if that is later. A claim
+//! turn is a round after the last in its lane, or after the first of all if that is later. A claim
 //! takes the lowest turns, and so goes round the lanes without having to know them.
 
 use std::time::UNIX_EPOCH;
@@ -52,10 +52,4 @@ impl Scope {
     pub(super) fn lane(self, comes_again: bool) -> u64 {
         self.tenant | u64::from(comes_again)
     }
-}
-
-/// Where turns start when no event is ready. It grows with the time, and is negative until the year 2248.
-#[cfg(any(feature = "memory", feature = "sqlite"))]
-pub(super) fn first_turn(now: i64) -> i64 {
-    now * 1024 - PARKED
 }

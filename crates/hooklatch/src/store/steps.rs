@@ -4,9 +4,15 @@ use foldhash::HashMap;
 
 use super::batch::{Admission, Batch, Claim, Fence, NewEvent, Receipt, Update, Verdict, Work};
 use super::clock::between;
-use super::order::{EXTRA_LINE_UPS, PARKED, Scope, first_turn};
+use super::order::{EXTRA_LINE_UPS, PARKED, Scope};
 use super::row::{Row, State};
 use super::table::Lines;
+
+/// Here a turn is a round times this, plus a place that follows the order of arrival. With many
+/// lanes a round is long, and in any other order each of its claims would touch another page.
+const ROUND: i64 = 1 << 16;
+/// Where turns start again once no event is ready.
+const FIRST_TURN: i64 = i64::MIN / 2;
 
 /// Applies `work`, a part of `batch`, at the time `now`.
 pub(super) fn commit<T: Lines>(
@@ -83,7 +89,7 @@ impl<T: Lines> Commit<'_, T> {
             let (latest, until) = self.table.latest(entity)?.unwrap_or_default();
             self.table.set_latest(entity, time.max(latest), expires.max(until))?;
         }
-        let Some(next) = self.table.unpark(entity)? else { return self.table.free(entity) };
+        let Some(next) = self.table.pass_on(entity)? else { return Ok(()) };
         // An entity belongs to one tenant.
         let turn = self.next_turn(scope.lane(false))?;
         self.table.set_due(next, turn)
@@ -102,7 +108,13 @@ impl<T: Lines> Commit<'_, T> {
         }
         if has_waiting && let Some(turn) = self.claim_rows(State::Waiting, -1)? {
             self.save_turns()?;
-            self.table.forget_lanes(turn)?;
+            // A whole round at a time, since lanes lie in no order.
+            let is_empty = self.first_ready()?.is_none();
+            self.table.forget_lanes(if is_empty {
+                0
+            } else {
+                turn - turn.rem_euclid(ROUND) - 1
+            })?;
         }
         Ok(())
     }
@@ -180,15 +192,21 @@ impl<T: Lines> Commit<'_, T> {
     fn next_turn(&mut self, lane: u64) -> Result<i64, T::Error> {
         let front = match self.front {
             Some(front) => front,
-            None => self.table.next_due()?.filter(|due| *due < 0).unwrap_or(first_turn(self.now)),
+            None => self.first_ready()?.unwrap_or(FIRST_TURN),
         };
         self.front = Some(front);
         let last = match self.turns.get(&lane) {
             Some(last) => *last,
             None => self.table.last_turn(lane)?.unwrap_or(front).max(front),
         };
-        self.turns.insert(lane, last + 1);
-        Ok(last + 1)
+        let turn =
+            (last.div_euclid(ROUND) + 1) * ROUND + (self.table.arrivals() / 16) as i64 % ROUND;
+        self.turns.insert(lane, turn);
+        Ok(turn)
+    }
+
+    fn first_ready(&mut self) -> Result<Option<i64>, T::Error> {
+        Ok(self.table.next_due()?.filter(|due| *due < 0))
     }
 
     fn save_turns(&mut self) -> Result<(), T::Error> {

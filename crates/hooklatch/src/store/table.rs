@@ -45,16 +45,17 @@ pub(super) trait Table {
 pub(super) trait Lines: Table {
     /// A row's scope, and when its key expires.
     fn scope(&mut self, id: Self::Id) -> Result<(Scope, i64), Self::Error>;
+    /// A number that grows with each row that is stored.
+    fn arrivals(&self) -> u64;
     fn last_turn(&mut self, lane: u64) -> Result<Option<i64>, Self::Error>;
     fn set_last_turn(&mut self, lane: u64, turn: i64) -> Result<(), Self::Error>;
     /// Forgets the lanes whose last turn is no later than `turn`.
     fn forget_lanes(&mut self, turn: i64) -> Result<(), Self::Error>;
     /// Marks the entity as held, and returns whether it was free.
     fn hold(&mut self, entity: Key) -> Result<bool, Self::Error>;
-    fn free(&mut self, entity: Key) -> Result<(), Self::Error>;
     fn park(&mut self, entity: Key, id: Self::Id) -> Result<(), Self::Error>;
-    /// Takes out the parked row that was accepted first.
-    fn unpark(&mut self, entity: Key) -> Result<Option<Self::Id>, Self::Error>;
+    /// Takes out the parked row that was accepted first. If there is none, the entity is free.
+    fn pass_on(&mut self, entity: Key) -> Result<Option<Self::Id>, Self::Error>;
     /// The latest time among the entity's events that are done, and until when to remember it.
     fn latest(&mut self, entity: Key) -> Result<Option<(i64, i64)>, Self::Error>;
     fn set_latest(&mut self, entity: Key, time: i64, expires: i64) -> Result<(), Self::Error>;

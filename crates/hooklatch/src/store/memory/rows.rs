@@ -142,6 +142,10 @@ impl Lines for Transaction<'_> {
         Ok((stored.scope, stored.expires))
     }
 
+    fn arrivals(&self) -> u64 {
+        self.rows.arrivals
+    }
+
     fn last_turn(&mut self, lane: u64) -> Result<Option<i64>, Infallible> {
         Ok(self.rows.order.turns.get(lane).map(|((), turn)| turn))
     }
@@ -163,18 +167,20 @@ impl Lines for Transaction<'_> {
         Ok(was_free)
     }
 
-    fn free(&mut self, entity: Key) -> Result<(), Infallible> {
-        self.rows.order.held.remove(&entity);
-        Ok(())
-    }
-
     fn park(&mut self, entity: Key, key: Key) -> Result<(), Infallible> {
         self.rows.order.held.entry(entity).or_default().insert(self.rows.by_key[&key].arrival, key);
         Ok(())
     }
 
-    fn unpark(&mut self, entity: Key) -> Result<Option<Key>, Infallible> {
-        Ok(self.rows.order.held.get_mut(&entity).and_then(|parked| Some(parked.pop_first()?.1)))
+    fn pass_on(&mut self, entity: Key) -> Result<Option<Key>, Infallible> {
+        let Entry::Occupied(mut parked) = self.rows.order.held.entry(entity) else {
+            return Ok(None);
+        };
+        let next = parked.get_mut().pop_first().map(|(_, key)| key);
+        if next.is_none() {
+            parked.remove();
+        }
+        Ok(next)
     }
 
     fn latest(&mut self, entity: Key) -> Result<Option<(i64, i64)>, Infallible> {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::error::Error;
@@ -78,6 +79,8 @@ impl Database {
         )?;
         connection.busy_handler(Some(wait_for_lock::<3000>))?;
         connection.set_prepared_statement_cache_capacity(64);
+        // Otherwise SQLite plans a query again each time that it is given a state, for the partial index.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
 
         // Nothing is changed until the file is known to be ours, or empty.
         let is_empty = match identify(&connection)? {

@@ -21,9 +21,10 @@ CREATE TABLE lanes (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX lanes_by_turn ON lanes (endpoint, turn);
 
--- An entity that is held has a row with the id 0, and one for each event that is parked behind it.
--- Its latest time is in `keys`: see `keys.rs`.
-CREATE TABLE entities (
+-- The entities that are held. Their latest times are in `keys`: see `keys.rs`.
+CREATE TABLE holds (entity BLOB PRIMARY KEY, has_parked INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+CREATE TABLE parked (
     entity BLOB NOT NULL,
     id     INTEGER NOT NULL,
     PRIMARY KEY (entity, id)

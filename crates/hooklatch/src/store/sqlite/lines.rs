@@ -22,6 +22,10 @@ impl Lines for Rows<'_> {
         Ok((Scope { tenant: tenant.cast_unsigned(), entity: entity.map(Key), time }, expires))
     }
 
+    fn arrivals(&self) -> u64 {
+        self.meta.next_event.cast_unsigned()
+    }
+
     fn last_turn(&mut self, lane: u64) -> Result<Option<i64>, Error> {
         let mut query = self.statement("SELECT turn FROM lanes WHERE endpoint = ? AND lane = ?")?;
         Ok(query.query_row([self.endpoint, lane.cast_signed()], |row| row.get(0)).optional()?)
@@ -38,23 +42,32 @@ impl Lines for Rows<'_> {
     }
 
     fn hold(&mut self, entity: Key) -> Result<bool, Error> {
-        Ok(self.statement("INSERT OR IGNORE INTO entities VALUES (?, 0)")?.execute([entity.0])?
+        Ok(self.statement("INSERT OR IGNORE INTO holds VALUES (?, false)")?.execute([entity.0])?
             == 1)
     }
 
-    fn free(&mut self, entity: Key) -> Result<(), Error> {
-        self.delete_from_entities(entity, 0)
-    }
-
     fn park(&mut self, entity: Key, id: i64) -> Result<(), Error> {
-        let mut insert = self.statement("INSERT OR IGNORE INTO entities VALUES (?, ?)")?;
-        Ok(insert.execute(params![entity.0, id]).map(drop)?)
+        self.statement("UPDATE holds SET has_parked = true WHERE entity = ?")?
+            .execute([entity.0])?;
+        self.statement("INSERT OR IGNORE INTO parked VALUES (?, ?)")?
+            .execute(params![entity.0, id])?;
+        Ok(())
     }
 
-    fn unpark(&mut self, entity: Key) -> Result<Option<i64>, Error> {
-        let query = "SELECT id FROM entities WHERE entity = ? AND id > 0 ORDER BY id LIMIT 1";
-        let first = self.statement(query)?.query_row([entity.0], |row| row.get(0)).optional()?;
-        first.map(|id| self.delete_from_entities(entity, id).map(|()| id)).transpose()
+    fn pass_on(&mut self, entity: Key) -> Result<Option<i64>, Error> {
+        let free = "DELETE FROM holds WHERE entity = ? AND has_parked <= ?";
+        if self.statement(free)?.execute(params![entity.0, false])? == 1 {
+            return Ok(None);
+        }
+        let mut first = self.statement("SELECT min(id) FROM parked WHERE entity = ?")?;
+        let next: Option<i64> = first.query_row([entity.0], |row| row.get(0))?;
+        match next {
+            Some(id) => self
+                .statement("DELETE FROM parked WHERE entity = ? AND id = ?")?
+                .execute(params![entity.0, id])?,
+            None => self.statement(free)?.execute(params![entity.0, true])?,
+        };
+        Ok(next)
     }
 
     fn latest(&mut self, entity: Key) -> Result<Option<(i64, i64)>, Error> {
@@ -64,12 +77,5 @@ impl Lines for Rows<'_> {
     fn set_latest(&mut self, entity: Key, time: i64, expires: i64) -> Result<(), Error> {
         self.keys.set_latest(self.meta, entity, time, expires);
         Ok(())
-    }
-}
-
-impl Rows<'_> {
-    fn delete_from_entities(&self, entity: Key, id: i64) -> Result<(), Error> {
-        let mut delete = self.statement("DELETE FROM entities WHERE entity = ? AND id = ?")?;
-        Ok(delete.execute(params![entity.0, id]).map(drop)?)
     }
 }

@@ -44,6 +44,7 @@ END $$;
 -- The `due` for an event in each of `lanes`, where NULL stands for one that is parked.
 CREATE FUNCTION take_turns(INOUT change tallies, lanes bigint[], OUT dues bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
+    -- With no event ready, turns start from the time, and so above the deleted rows of earlier ones.
     front bigint := coalesce(first_turn(change), change.clock * 1024 - {parked});
 BEGIN
     dues := ARRAY(

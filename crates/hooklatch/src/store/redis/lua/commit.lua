@@ -19,7 +19,7 @@ end
 -- Leases the rows of `keys`, which are in `state`, for as long as the claim is open.
 local function claim_rows(endpoint, claim, state, keys, reply)
   local stored = call_all('HMGET', endpoint.statuses, keys)
-  local scopes, entities = read_scopes(endpoint, keys)
+  local scopes, ids = read_scopes(endpoint, keys)
   local taken, statuses, leases = {}, {}, {}
   for n, key in ipairs(keys) do
     if not is_open(claim) then
@@ -33,7 +33,7 @@ local function claim_rows(endpoint, claim, state, keys, reply)
       lapses = state == RUNNING and lapses + 1 or lapses
       local status = struct.pack(STATUS, RUNNING, lease, attempts + 1, lapses, accepted) .. old:sub(STATUS_BYTES + 1)
       local payload, body = read_payload(endpoint, key)
-      reply_with_row(reply, key, now + lease_time, status, is_damaged, payload, body, is_stale(scopes[n], entities[n]))
+      reply_with_row(reply, key, now + lease_time, status, is_damaged, payload, body, is_stale(endpoint, ids[n], scopes[n]))
       push_pair(statuses, key, status)
       push_pair(leases, leased_until, key)
       spend(claim, #payload + #body)
@@ -48,7 +48,7 @@ local function claim_rows(endpoint, claim, state, keys, reply)
   call_all('HSET', endpoint.statuses, statuses)
 end
 
--- The scopes that come with `count` entries, their entities, and the last arrival before them.
+-- The scopes that come with `count` entries, their entities' ids, and the last arrival before them.
 local function split_scopes(endpoint, encoded, count)
   local scopes, ids = {}, {}
   if encoded == '' then
@@ -57,9 +57,10 @@ local function split_scopes(endpoint, encoded, count)
   for n = 1, count do
     local scope = encoded:sub((n - 1) * SCOPE_BYTES + 1, n * SCOPE_BYTES)
     scopes[n] = scope ~= NO_SCOPE and scope
-    ids[n] = scope:sub(9, 24)
+    ids[n] = entity_in(scopes[n])
   end
-  return scopes, load_entities(endpoint, ids, count), call('HINCRBY', META, 'arrivals', text(count)) - count
+  load_entities(endpoint, ids)
+  return scopes, ids, call('HINCRBY', META, 'arrivals', text(count)) - count
 end
 
 -- Returns a letter for what became of each entry, and whether any was new.
@@ -74,7 +75,7 @@ local function accept(endpoint, entries, blob, encoded_scopes, claim, space)
   end
   local expiries = call_all('ZMSCORE', endpoint.remembered, short_keys)
   local statuses = call_all('HMGET', endpoint.statuses, keys)
-  local scopes, entities, arrivals = split_scopes(endpoint, encoded_scopes, #keys)
+  local scopes, ids, arrivals = split_scopes(endpoint, encoded_scopes, #keys)
 
   local admissions, admitted, remembered, stored_scopes = {}, {}, {}, {}
   local leased, queued, lanes = {}, {}, {}
@@ -95,15 +96,15 @@ local function accept(endpoint, entries, blob, encoded_scopes, claim, space)
       end
       admitted[key] = true
       push_pair(remembered, expiry, short_keys[n])
-      local scope, entity = scopes[n], entities[n]
+      local scope, id = scopes[n], ids[n]
       if scope then
         scope = scope .. struct.pack(SCOPE_END, now + retention, arrivals + n)
         push_pair(stored_scopes, key, scope)
       end
-      local may_run = not entity or take_entity(endpoint, entity, key, scope)
+      local may_run = not id or take_entity(endpoint, id, key, scope)
       if may_run and is_open(claim) then
         spend(claim, head_bytes + body_bytes)
-        admissions[n] = entity and is_stale(scope, entity) and LEASED_AND_STALE or LEASED
+        admissions[n] = id and is_stale(endpoint, id, scope) and LEASED_AND_STALE or LEASED
         leased[#leased + 1] = entry
         leased_bytes = offset + head_bytes + body_bytes
       else
@@ -141,7 +142,8 @@ end
 
 -- One endpoint's work. Returns its receipt, and whether it wrote what an ack or a run depends on.
 local function apply_work(endpoint)
-  endpoint.has_scopes, endpoint.loaded = call('EXISTS', endpoint.scopes) == 1, {}
+  endpoint.has_scopes = call('EXISTS', endpoint.scopes, endpoint.entities) > 0
+  endpoint.entity_by_id, endpoint.changed_entities = {}, {}
   local releases = next_argument()
   for at = 1, #releases, TOKEN_BYTES do
     release(endpoint, releases:sub(at, at + TOKEN_BYTES - 1))

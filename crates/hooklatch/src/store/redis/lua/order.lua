@@ -10,58 +10,62 @@ local SCOPE_BYTES, SCOPE_END, STORED_SCOPE_BYTES = 32, '>dd', 48
 local NO_SCOPE = string.rep('\0', SCOPE_BYTES)
 local NO_TENANT, NO_ENTITY, NO_TIME = NO_SCOPE:sub(1, 8), NO_SCOPE:sub(1, 16), NO_SCOPE:sub(1, 8)
 
--- An entity is in the same hash, under 'e' and its id: one of these letters, and the latest time
--- among its events that are done. A member of `parked` is an entity, an arrival and a key.
+-- An entity is in the same hash, under its id: one of these letters, and then, if one of its events
+-- with a time is done, the latest such time and until when to remember it (a double). A member of
+-- `parked` is an entity, an arrival and a key. One of `entities` is the ids that a commit gave a time.
 local FREE, HELD, HAS_PARKED = '-', 'h', 'p'
-local UNKNOWN_ENTITY = FREE .. NO_TIME
+local TIMED_ENTITY_BYTES = 17
 
 local NEW, AGAIN = 'n', 'a'
 
-local function is_earlier(time, other)
-  local high, low = struct.unpack('>I4I4', time)
-  local other_high, other_low = struct.unpack('>I4I4', other)
-  return high < other_high or (high == other_high and low < other_low)
+-- Whether the time in `scope` is before the latest of `entity`, which must have one.
+local function is_earlier(scope, entity)
+  local high, low = struct.unpack('>I4I4', scope, 25)
+  local latest_high, latest_low = struct.unpack('>I4I4', entity, 2)
+  return high < latest_high or (high == latest_high and low < latest_low)
 end
 
--- The entities with these ids, by position. Each is read once, and `save_entities` writes it back.
-local function load_entities(endpoint, ids, count)
-  local entities, fields, loaded = {}, {}, endpoint.loaded
-  local first = #loaded
-  for n = 1, count do
-    local id = ids[n]
-    if id and id ~= NO_ENTITY then
-      if not loaded[id] then
-        loaded[id] = { id = id, field = 'e' .. id, stored = false, hold = FREE, latest = NO_TIME }
-        loaded[#loaded + 1] = loaded[id]
-        fields[#fields + 1] = loaded[id].field
-      end
-      entities[n] = loaded[id]
+-- Reads into `endpoint.entity_by_id` those of `ids` that are not there yet. False stands for none.
+local function load_entities(endpoint, ids)
+  local missing, entities = {}, endpoint.entity_by_id
+  for _, id in ipairs(ids) do
+    if id and not entities[id] then
+      missing[#missing + 1] = id
     end
   end
-  for n, stored in ipairs(call_all('HMGET', endpoint.scopes, fields) or {}) do
-    local entity = loaded[first + n]
-    if stored and #stored == #UNKNOWN_ENTITY then
-      entity.stored, entity.hold, entity.latest = stored, stored:sub(1, 1), stored:sub(2)
-    end
+  for n, stored in ipairs(call_all('HMGET', endpoint.scopes, missing) or {}) do
+    entities[missing[n]] = stored and (#stored == 1 or #stored == TIMED_ENTITY_BYTES) and stored or FREE
   end
-  return entities
+end
+
+local function set_entity(endpoint, id, entity)
+  endpoint.entity_by_id[id], endpoint.changed_entities[id] = entity, entity
+end
+
+local function set_hold(endpoint, id, hold)
+  local entity = endpoint.entity_by_id[id]
+  set_entity(endpoint, id, #entity == 1 and hold or hold .. entity:sub(2))
 end
 
 local function save_entities(endpoint)
   local changed, gone = {}, {}
-  for _, entity in ipairs(endpoint.loaded) do
-    local value = entity.hold .. entity.latest
-    if value == UNKNOWN_ENTITY then
-      gone[#gone + 1] = entity.stored and entity.field or nil
-    elseif value ~= entity.stored then
-      push_pair(changed, entity.field, value)
+  for id, entity in pairs(endpoint.changed_entities) do
+    if entity == FREE then
+      gone[#gone + 1] = id
+    else
+      push_pair(changed, id, entity)
     end
   end
   call_all('HSET', endpoint.scopes, changed)
   call_all('HDEL', endpoint.scopes, gone)
 end
 
--- The scopes of `keys` and their entities, by position.
+local function entity_in(scope)
+  local id = scope and scope:sub(9, 24)
+  return id ~= NO_ENTITY and id
+end
+
+-- The scopes of `keys` and the ids of their entities, by position.
 local function read_scopes(endpoint, keys)
   if not endpoint.has_scopes or #keys == 0 then
     return {}, {}
@@ -69,27 +73,25 @@ local function read_scopes(endpoint, keys)
   local scopes, ids = call_all('HMGET', endpoint.scopes, keys), {}
   for n, scope in ipairs(scopes) do
     scopes[n] = scope and #scope == STORED_SCOPE_BYTES and scope
-    ids[n] = scopes[n] and scope:sub(9, 24)
+    ids[n] = entity_in(scopes[n])
   end
-  return scopes, load_entities(endpoint, ids, #keys)
+  load_entities(endpoint, ids)
+  return scopes, ids
 end
 
-local function is_stale(scope, entity)
-  return entity and entity.latest ~= NO_TIME and scope:sub(25, 32) ~= NO_TIME
-    and is_earlier(scope:sub(25, 32), entity.latest)
+local function is_stale(endpoint, id, scope)
+  local entity = id and endpoint.entity_by_id[id]
+  return entity and #entity > 1 and scope:sub(25, 32) ~= NO_TIME and is_earlier(scope, entity)
 end
 
 -- Whether the event may go ahead. If not, it is parked.
-local function take_entity(endpoint, entity, key, scope)
-  if not entity then
-    return true
-  elseif entity.hold == FREE then
-    entity.hold = HELD
-    return true
+local function take_entity(endpoint, id, key, scope)
+  local is_free = endpoint.entity_by_id[id]:sub(1, 1) == FREE
+  set_hold(endpoint, id, is_free and HELD or HAS_PARKED)
+  if not is_free then
+    call('ZADD', endpoint.parked, '0', id .. scope:sub(41) .. key)
   end
-  entity.hold = HAS_PARKED
-  call('ZADD', endpoint.parked, '0', entity.id .. scope:sub(41) .. key)
-  return false
+  return is_free
 end
 
 local function lane_of(scope, kind)
@@ -108,6 +110,7 @@ local function take_turns(endpoint, lanes)
   if #distinct > 0 then
     has_waiting = true
     local front = first_score(endpoint.by_due[WAITING])
+    -- With no event ready, turns start from the time. They are negative until the year 2248.
     front = front and front < 0 and front or now * 1024 - PARKED
     for n, turn in ipairs(call_all('ZMSCORE', endpoint.lanes, distinct)) do
       last[distinct[n]] = math.max(tonumber(turn) or front, front)
@@ -139,61 +142,81 @@ end
 local function line_up_due(endpoint, claim)
   local most = text(claim.events + EXTRA_LINE_UPS)
   local keys = call('ZRANGE', endpoint.by_due[WAITING], '0', now_text, 'BYSCORE', 'LIMIT', '0', most)
-  local scopes, entities = read_scopes(endpoint, keys)
+  local scopes, ids = read_scopes(endpoint, keys)
   local lanes = {}
   for n, key in ipairs(keys) do
-    lanes[n] = take_entity(endpoint, entities[n], key, scopes[n]) and lane_of(scopes[n], AGAIN)
+    lanes[n] = (not ids[n] or take_entity(endpoint, ids[n], key, scopes[n])) and lane_of(scopes[n], AGAIN)
   end
   line_up(endpoint, keys, lanes)
 end
 
--- The key of the oldest event that is parked behind `entity`, which then holds it.
-local function unpark(endpoint, entity)
-  local from, to = '[' .. entity.id, '[' .. entity.id .. '\255'
-  local members = entity.hold == HAS_PARKED and call('ZRANGE', endpoint.parked, from, to, 'BYLEX', 'LIMIT', '0', '2') or {}
-  entity.hold = members[2] and HAS_PARKED or members[1] and HELD or FREE
-  if members[1] then
-    call('ZREM', endpoint.parked, members[1])
-    return members[1]:sub(-KEY_BYTES)
+-- Takes out the oldest event that is parked behind an entity. Returns the new hold, and its key.
+local function unpark(endpoint, id)
+  local members = call('ZRANGE', endpoint.parked, '[' .. id, '[' .. id .. '\255', 'BYLEX', 'LIMIT', '0', '2')
+  if not members[1] then
+    return FREE
   end
+  call('ZREM', endpoint.parked, members[1])
+  return members[2] and HAS_PARKED or HELD, members[1]:sub(-KEY_BYTES)
+end
+
+-- What `entity` is to remember once the event of `scope` is done: a time, and until when.
+local function latest_after(entity, scope)
+  if #entity == 1 then
+    return scope:sub(25, 40)
+  end
+  local expires = math.max((struct.unpack('>d', scope, 33)), (struct.unpack('>d', entity, 10)))
+  return (is_earlier(scope, entity) and entity:sub(2, 9) or scope:sub(25, 32)) .. struct.pack('>d', expires)
 end
 
 -- Passes the entities of `keys`, which have stopped running, on to the next in line.
 local function hand_over(endpoint, keys, are_done)
-  local scopes, entities = read_scopes(endpoint, keys)
-  local next_keys, lanes, expiries = {}, {}, { 'GT' }
-  for n, scope in ipairs(scopes) do
-    local entity = entities[n]
-    if entity then
-      local time = scope:sub(25, 32)
-      if are_done and time ~= NO_TIME then
-        entity.latest = (entity.latest == NO_TIME or is_earlier(entity.latest, time)) and time or entity.latest
-        push_pair(expiries, text(struct.unpack('>d', scope, SCOPE_BYTES + 1)), entity.id)
+  local scopes, ids = read_scopes(endpoint, keys)
+  local next_keys, lanes, timed, last_expiry = {}, {}, {}, 0
+  for n, id in ipairs(ids) do
+    if id then
+      local scope, entity, hold, next_key = scopes[n], endpoint.entity_by_id[id], FREE, nil
+      if entity:sub(1, 1) == HAS_PARKED then
+        hold, next_key = unpark(endpoint, id)
       end
-      local next_key = unpark(endpoint, entity)
       if next_key then
         next_keys[#next_keys + 1] = next_key
         lanes[#lanes + 1] = lane_of(scope, NEW)
       end
-      -- Each call needs the option, so this cannot be left to `call_all`.
-      if #expiries > 2000 then
-        call('ZADD', endpoint.entities, unpack(expiries))
-        expiries = { 'GT' }
+      if are_done and scope:sub(25, 32) ~= NO_TIME then
+        set_entity(endpoint, id, hold .. latest_after(entity, scope))
+        timed[#timed + 1] = id
+        last_expiry = math.max(last_expiry, (struct.unpack('>d', scope, 33)))
+      else
+        set_hold(endpoint, id, hold)
       end
     end
   end
-  if #expiries > 1 then
-    call('ZADD', endpoint.entities, unpack(expiries))
+  if #timed > 0 then
+    call('ZADD', endpoint.entities, 'GT', text(last_expiry), table.concat(timed))
   end
   line_up(endpoint, next_keys, lanes)
 end
 
--- Forgets latest times that have expired, a bounded number at a time.
+-- Forgets latest times that have expired, a bounded number at a time and more than were just added.
 local function sweep_entities(endpoint, added)
-  local ids = call('ZRANGE', endpoint.entities, '-inf', now_text, 'BYSCORE', 'LIMIT', '0', text(1000 + added))
-  for _, entity in pairs(load_entities(endpoint, ids, #ids)) do
-    entity.latest = NO_TIME
+  local ids = {}
+  while #ids < 1000 + added do
+    local group = call('ZRANGE', endpoint.entities, '-inf', now_text, 'BYSCORE', 'LIMIT', '0', '1')[1]
+    if not group then
+      break
+    end
+    call('ZREM', endpoint.entities, group)
+    for at = 1, #group, KEY_BYTES do
+      ids[#ids + 1] = group:sub(at, at + KEY_BYTES - 1)
+    end
   end
-  call_all('ZREM', endpoint.entities, ids)
+  load_entities(endpoint, ids)
+  for _, id in ipairs(ids) do
+    local entity = endpoint.entity_by_id[id]
+    if #entity > 1 and struct.unpack('>d', entity, 10) <= now then
+      set_entity(endpoint, id, entity:sub(1, 1))
+    end
+  end
 end
 

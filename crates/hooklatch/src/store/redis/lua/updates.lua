@@ -80,27 +80,27 @@ local function update_rows(endpoint, updates, keys, verdicts, leased_until)
   return #removed[RUNNING]
 end
 
--- What the updates that were applied mean for their events' entities and scopes.
-local function update_scopes(endpoint, encoded, verdicts)
-  local done, stopped, removed = {}, {}, {}
-  for number, verdict in ipairs(verdicts) do
-    local key, state, _, action = struct.unpack(UPDATE, encoded, (number - 1) * UPDATE_BYTES + 1)
-    if verdict == APPLIED and action == REMOVE then
-      removed[#removed + 1] = key
-      done[#done + 1] = state == RUNNING and key or nil
-    elseif verdict == APPLIED and action == SET and state == RUNNING then
-      stopped[#stopped + 1] = key
+-- What the updates that were applied mean for their events' entities and scopes. `done`
+-- has the keys that were finished in their packs.
+local function update_scopes(endpoint, done, updates, keys, verdicts)
+  local stopped, purged = {}, {}
+  for n, update in ipairs(updates) do
+    if verdicts[update.number] == APPLIED and update.action == REMOVE then
+      table.insert(update.state == RUNNING and done or purged, keys[n])
+    elseif verdicts[update.number] == APPLIED and update.action == SET and update.state == RUNNING then
+      table.insert(stopped, keys[n])
     end
   end
   hand_over(endpoint, done, true)
   hand_over(endpoint, stopped, false)
-  call_all('HDEL', endpoint.scopes, removed)
+  call_all('HDEL', endpoint.scopes, done)
+  call_all('HDEL', endpoint.scopes, purged)
 end
 
 -- Returns a letter for each update's verdict, and how many events were finished.
 local function apply_updates(endpoint, encoded, leased_until)
   local verdicts, packs = {}, {}
-  local row_updates, row_keys = {}, {}
+  local row_updates, row_keys, done = {}, {}, {}
   for number = 1, #encoded / UPDATE_BYTES do
     local key, state, token, action = struct.unpack(UPDATE, encoded, (number - 1) * UPDATE_BYTES + 1)
     if packs[token] == nil then
@@ -108,7 +108,9 @@ local function apply_updates(endpoint, encoded, leased_until)
     end
     local pack = state == RUNNING and packs[token]
     verdicts[number] = APPLIED
-    if not (pack and action == REMOVE and finish_in_pack(pack, key)) then
+    if pack and action == REMOVE and finish_in_pack(pack, key) then
+      done[#done + 1] = key
+    else
       if pack then
         pack.needs_rows = true
       end
@@ -132,7 +134,7 @@ local function apply_updates(endpoint, encoded, leased_until)
     finished = finished + update_rows(endpoint, row_updates, row_keys, verdicts, leased_until)
   end
   if endpoint.has_scopes then
-    update_scopes(endpoint, encoded, verdicts)
+    update_scopes(endpoint, done, row_updates, row_keys, verdicts)
   end
   return table.concat(verdicts), finished
 end
