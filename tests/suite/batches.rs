@@ -69,7 +69,7 @@ pub async fn pass_entities_through(store: &impl Store, advance: impl AsyncFn(Dur
     let mut first = Arc::unwrap_or_clone(batch(0..3000, 100 * SECOND, 0, 100));
     for (number, event) in (0..).zip(&mut first.work[0].accepts) {
         let entity = Some(key(u64::MAX - number / 2));
-        event.scope = Scope { tenant: number / 2 * 2, entity, time: Some(1) };
+        event.scope = Scope { tenant: number / 2 * 4, entity, time: Some(1) };
     }
     let mut claimed = commit(store, first.into()).await.claimed;
     while !claimed.is_empty() {

@@ -14,7 +14,7 @@ const LEVELS: [&[&str]; 10] = [
     &["layer", "worker"],
     &["tx"],
     &["call", "gauges", "record"],
-    &["spool"],
+    &["overflow", "spool"],
     &["commit"],
     &["store"],
     &["event", "monitor"],

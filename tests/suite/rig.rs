@@ -9,7 +9,7 @@ use axum::routing::{MethodRouter, post};
 use axum::{Router, body::Body};
 use bytes::Bytes;
 use hooklatch::store::{
-    Batch, Change, Position, Receipt, Row, Store, Update, Verdict, Work, async_trait,
+    Batch, Change, Position, Receipt, Row, Search, Store, Update, Verdict, Work, async_trait,
 };
 use hooklatch::{
     Event, Filter, Inbox, InboxLayer, Key, MemoryStore, Record, State, Stats, StoreError,
@@ -242,6 +242,15 @@ impl Store for Flaky {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
         self.inner.list(partition, endpoint, state, after, limit).await
+    }
+
+    async fn search(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.inner.search(partition, endpoint, search).await
     }
 
     async fn get(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, post};
-use hooklatch::store::{Scope, Store};
+use hooklatch::store::{Change, Fence, Scope, Store, Update};
 use hooklatch::{
     Event, Inbox, InboxLayer, Key, MemoryStore, PostgresStore, State, Stats, Tx, WorkerHandle,
 };
@@ -108,8 +108,11 @@ async fn a_commit_whose_process_then_dies_passes_its_entity_on() {
     server.run(&finish).await;
     server.set_clock("inbox", 20_000).await;
 
-    let claim = async || commit(&store, batch([], DAY, 0, 9)).await.claimed;
-    let claimed = [claim().await, claim().await].concat();
+    assert!(commit(&store, batch([], DAY, 0, 9)).await.claimed.remove(0).is_finished);
+    let mut next = Arc::unwrap_or_clone(batch([], DAY, 0, 9));
+    next.work[0].updates =
+        vec![Update { key: running.key, fence: Fence::Leased(1), change: Change::Remove }];
+    let claimed = commit(&store, next.into()).await.claimed;
     assert!(
         matches!(&claimed[..], [next] if next.key != running.key && next.is_stale),
         "{claimed:?}"

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::commit::Writer;
-use crate::meters;
 use crate::spool::Spool;
 use crate::store::Stats;
 use crate::throttle::Throttle;
+use crate::{meters, overflow};
 
 /// For a worker with nothing to commit, this is also how soon it notices trouble in the store.
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -30,6 +30,8 @@ pub(crate) async fn refresh(writer: Arc<Writer>) {
                      restored from a backup, acked events may be missing, and others may run again"
                 );
             }
+            // The next pass tries again, and commits report what is wrong.
+            let _ = overflow::drop_dead_letters(&writer, &stats).await;
             last = Some(stats);
         }
         meters::count_store_losses(0);

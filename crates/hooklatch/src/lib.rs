@@ -48,6 +48,7 @@ mod inbox;
 mod layer;
 mod meters;
 mod monitor;
+mod overflow;
 mod pattern;
 mod record;
 mod retry_after;
@@ -65,7 +66,8 @@ pub use hooklatch_providers::{
     Verifier,
 };
 
-pub use event::Event;
+pub use admin::{SubmitError, Submitted};
+pub use event::{Attempt, Event};
 pub use filter::{Cursor, Filter, Page, ParseCursorError};
 pub use inbox::{Inbox, NotReady};
 pub use layer::{

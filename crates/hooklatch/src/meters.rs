@@ -22,6 +22,7 @@ pub(crate) struct Meters {
     pub(crate) handled: Series,
     pub(crate) retries: Series,
     pub(crate) dead_letters: Series,
+    pub(crate) dead_letters_dropped: Series,
     pub(crate) failures: Series,
     pub(crate) failure_limit: Series,
     pub(crate) refusals: Series,
@@ -42,6 +43,7 @@ impl Meters {
             handled: series("hooklatch_handled_total"),
             retries: series("hooklatch_retries_total"),
             dead_letters: series("hooklatch_dead_letters_total"),
+            dead_letters_dropped: series("hooklatch_dead_letters_dropped_total"),
             failures: series("hooklatch_consecutive_failures"),
             failure_limit: series("hooklatch_failure_limit"),
             refusals: series("hooklatch_consecutive_refusals"),
@@ -56,9 +58,14 @@ impl Meters {
 
     /// Makes the counters read 0 before the first event, and keeps them from going idle.
     pub(crate) fn touch_counters(&self) {
-        for series in
-            [&self.accepted, &self.duplicate, &self.handled, &self.retries, &self.dead_letters]
-        {
+        for series in [
+            &self.accepted,
+            &self.duplicate,
+            &self.handled,
+            &self.retries,
+            &self.dead_letters,
+            &self.dead_letters_dropped,
+        ] {
             series.add(0);
         }
     }

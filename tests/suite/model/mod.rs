@@ -132,7 +132,7 @@ async fn run(
                 let event = |(index, retention, time): (u8, u64, Option<i64>)| {
                     let entity = (index < 6).then(|| key(KEYS + index % 2));
                     let scope =
-                        Scope { tenant: u64::from(index % 2) << 1, entity, time: entity.and(time) };
+                        Scope { tenant: u64::from(index % 2) << 2, entity, time: entity.and(time) };
                     NewEvent::new(key(index), hours(retention), payload.clone()).with_scope(scope)
                 };
                 let work = Work {
@@ -147,6 +147,7 @@ async fn run(
                     backlog_limit: BACKLOG_LIMIT as u64,
                     claim: Claim::of(claim),
                     releases: Vec::from_iter((back < 3).then(|| number.saturating_sub(back))),
+                    ..Work::default()
                 };
                 let batch = Arc::new(Batch {
                     lease: number,

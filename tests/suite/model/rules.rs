@@ -32,12 +32,14 @@ enum Standing {
     Parked,
     /// In its tenant's first lane, since this moment.
     New(u64),
+    /// In the third.
+    Unparked(u64),
     /// In the second. Several about one entity may be, of which the store has let one through.
     Again,
 }
 
-/// A tenant, and whether it is the second lane.
-type Lane = (u64, bool);
+/// A tenant, and one of its lanes.
+type Lane = (u64, u8);
 
 #[derive(Default)]
 pub struct Model {
@@ -56,8 +58,9 @@ impl Modelled {
     fn lane(&self) -> Option<Lane> {
         match self.standing {
             _ if self.state != State::Waiting => None,
-            Standing::New(_) => Some((self.scope.tenant, false)),
-            Standing::Again => Some((self.scope.tenant, true)),
+            Standing::New(_) => Some((self.scope.tenant, 1)),
+            Standing::Unparked(_) => Some((self.scope.tenant, 3)),
+            Standing::Again => Some((self.scope.tenant, 2)),
             Standing::NotDue | Standing::Parked => None,
         }
     }
@@ -134,7 +137,7 @@ impl Model {
         if let Some(next) =
             parked.filter(|event| event.scope.entity == entity).min_by_key(|event| event.arrival)
         {
-            next.standing = Standing::New(self.moment);
+            next.standing = Standing::Unparked(self.moment);
         }
     }
 
@@ -201,7 +204,9 @@ impl Model {
         lanes.sort();
         lanes.dedup();
         for other in self.events.values().filter(|other| other.lane() == Some(lane)) {
-            if let (Standing::New(ours), Standing::New(theirs)) = (chosen.standing, other.standing)
+            if let (Standing::New(ours), Standing::New(theirs))
+            | (Standing::Unparked(ours), Standing::Unparked(theirs)) =
+                (chosen.standing, other.standing)
             {
                 assert!(ours <= theirs, "new events go oldest first");
             }

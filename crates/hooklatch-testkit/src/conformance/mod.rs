@@ -2,6 +2,7 @@
 
 mod cases;
 mod order;
+mod repair;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -26,6 +27,7 @@ const SHORT: Duration = Duration::from_millis(50);
 /// | the order of a commit's parts and of admission, releases, the backlog limit | [`Work`] |
 /// | which events are leased, in what order, and how many bytes | [`Claim`] |
 /// | lanes, entities, and which events are stale | [`Claim`], [`Row`] |
+/// | history, replays and pauses | [`Keep`](hooklatch::store::Keep), [`NewEvent`], [`Work`] |
 /// | what is a duplicate, and for how long | [`NewEvent`], [`Admission`](hooklatch::store::Admission) |
 /// | when an update applies, what it does, and why it is refused | [`Fence`], [`Change`], [`Verdict`] |
 ///
@@ -71,6 +73,11 @@ pub async fn check_store(store: &dyn Store, advance: impl AsyncFn(Duration)) {
     order::an_event_is_stale_after_a_later_one_is_done(case("latest")).await;
     order::tenants_take_turns(case("tenants")).await;
     order::retries_and_first_attempts_take_turns(case("lanes"), &pass_short).await;
+    repair::a_finished_event_can_be_kept(case("keep"), &pass_short).await;
+    repair::history_is_bounded(case("bound"), &pass_short).await;
+    repair::a_kept_event_can_be_replayed(case("replay")).await;
+    repair::a_paused_endpoint_accepts_and_does_not_run(case("pause")).await;
+    repair::a_waiting_event_can_be_hastened_or_purged(case("hasten")).await;
 }
 
 /// One endpoint in one partition.

@@ -10,7 +10,7 @@ use super::{Case, LONG, SHORT, set};
 
 impl Case<'_> {
     /// Each event is a number, its entity's number, and its time.
-    fn about(&self, events: &[(u64, u64, Option<i64>)], claim: usize) -> Work {
+    pub(super) fn about(&self, events: &[(u64, u64, Option<i64>)], claim: usize) -> Work {
         let event = |&(number, entity, time): &(u64, u64, Option<i64>)| {
             let scope = Scope { tenant: 0, entity: Some(self.key(u64::MAX - entity)), time };
             self.event(number).with_scope(scope)
@@ -20,7 +20,7 @@ impl Case<'_> {
 
     fn of_tenant(&self, tenant: u64, numbers: impl IntoIterator<Item = u64>) -> Work {
         let mut work = self.accepts(numbers, 0);
-        work.accepts.iter_mut().for_each(|event| event.scope.tenant = tenant << 1);
+        work.accepts.iter_mut().for_each(|event| event.scope.tenant = tenant << 2);
         work
     }
 
@@ -31,7 +31,7 @@ impl Case<'_> {
     }
 }
 
-fn numbers(rows: &[Row]) -> Vec<u64> {
+pub(super) fn numbers(rows: &[Row]) -> Vec<u64> {
     let number =
         |row: &Row| str::from_utf8(&row.payload.body).ok()?.strip_prefix("body ")?.parse().ok();
     rows.iter().map(|row| number(row).expect("a payload comes back unchanged")).collect()

@@ -25,6 +25,9 @@ pub(crate) struct Endpoint {
 pub(crate) struct Settings {
     pub(crate) concurrency: usize,
     pub(crate) backlog_limit: u64,
+    pub(crate) dead_letter_limit: u64,
+    pub(crate) keep: Duration,
+    pub(crate) history_limit: u64,
     pub(crate) handler_timeout: Duration,
     pub(crate) max_attempts: u32,
     pub(crate) first_backoff: Duration,
@@ -60,6 +63,9 @@ impl Default for Settings {
         Self {
             concurrency: 128,
             backlog_limit: 2_000_000,
+            dead_letter_limit: 2_000_000,
+            keep: Duration::ZERO,
+            history_limit: 2 << 30,
             handler_timeout: Duration::from_secs(5 * 60),
             max_attempts: 36,
             first_backoff: Duration::from_secs(1),

@@ -15,7 +15,9 @@ use super::queue::{Accept, Phase, Queue, Refused, Waiter};
 use super::runner::Lease;
 use crate::budget::Reservation;
 use crate::monitor::Monitor;
-use crate::store::{Admission, NewEvent, Stats, Store, StoreError, in_time, partition_of};
+use crate::store::{
+    Admission, Batch, NewEvent, Receipt, Stats, Store, StoreError, Work, in_time, partition_of,
+};
 
 pub(crate) struct Writer {
     pub(crate) store: Box<dyn Store>,
@@ -130,6 +132,14 @@ impl Writer {
 
     pub(crate) fn note_slow(&self, partition: usize) {
         self.queues[partition].is_failing.store(true, Ordering::Relaxed);
+    }
+
+    /// Commits work that no request and no run waits for, past the committer.
+    pub(crate) async fn repair(&self, partition: usize, work: Work) -> Result<Receipt, StoreError> {
+        let batch = Arc::new(Batch { work: vec![work], ..Batch::default() });
+        let receipts = in_time(self.store.commit(partition, batch)).await?;
+        self.look_for_work(partition);
+        Ok(receipts.into_iter().next().unwrap_or_default())
     }
 
     pub(crate) fn run_ended(&self, partition: usize, lease: Lease) {

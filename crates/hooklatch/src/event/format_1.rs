@@ -6,7 +6,8 @@
 
 use bytes::{Buf, Bytes};
 
-use super::head::{Head, HeadWriter, Tag, read_sized, read_time};
+use super::head::{Head, HeadWriter, Tag, read_sized};
+use super::time::read_time;
 
 /// The same head in format 2. `None` if it is damaged.
 pub(super) fn convert(mut bytes: &[u8]) -> Option<Head> {

@@ -3,13 +3,17 @@
 //! A head is the byte 2, and then fields: a tag byte, a big-endian `u32` length, and a value. A
 //! reader skips the tags that it does not know and keeps them, so a new field needs no new format.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
+use super::attempt::Attempt;
+use super::time::{put_time, read_time};
+
 /// A head in format 1 starts with 0, the top byte of a time.
 const VERSION: u8 = 2;
+const MOST_ATTEMPTS: usize = 99;
 
 /// The numbers are stored. What a store may want to index comes first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +36,8 @@ pub(crate) enum Tag {
     Header = 9,
     /// UTF-8: what the event is about.
     Entity = 10,
+    /// A run that has ended: see `attempt.rs`. It may be repeated.
+    Attempt = 11,
 }
 
 /// Well-formed fields. Reading them in place spares each event a handful of allocations.
@@ -90,6 +96,28 @@ impl Head {
         Some((uri, headers))
     }
 
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = Attempt> {
+        self.fields()
+            .filter(|(tag, _)| *tag == Tag::Attempt as u8)
+            .filter_map(|(_, value)| Attempt::decode(value))
+    }
+
+    /// Its bytes with one more encoded attempt, in place of the oldest if there are many. `None` if it is damaged.
+    pub(crate) fn with_attempt(&self, attempt: &[u8]) -> Option<Bytes> {
+        self.value(Tag::Path)?;
+        let is_attempt = |(tag, _): &(u8, &[u8])| *tag == Tag::Attempt as u8;
+        let attempts = self.fields().filter(is_attempt);
+        let surplus = (attempts.clone().count() + 1).saturating_sub(MOST_ATTEMPTS);
+        let others = self.fields().filter(|field| !is_attempt(field));
+        let mut head = HeadWriter(vec![VERSION]);
+        for (tag, value) in
+            others.chain(attempts.skip(surplus)).chain([(Tag::Attempt as u8, attempt)])
+        {
+            head.put(tag, &[value]);
+        }
+        Some(head.0.into())
+    }
+
     pub(super) fn with_path(&self, path: &str) -> Self {
         let mut head = HeadWriter(vec![VERSION]);
         for (tag, value) in self.fields() {
@@ -124,9 +152,9 @@ impl HeadWriter {
 
     pub(crate) fn time(&mut self, tag: Tag, time: Option<SystemTime>) {
         if let Some(time) = time {
-            let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-            let (seconds, nanos) = (since_epoch.as_secs(), since_epoch.subsec_nanos());
-            self.put(tag as u8, &[&seconds.to_be_bytes(), &nanos.to_be_bytes()]);
+            let mut bytes = [0; 12];
+            put_time(&mut bytes[..], time);
+            self.put(tag as u8, &[&bytes]);
         }
     }
 
@@ -164,14 +192,10 @@ pub(super) fn read_sized<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..length)
 }
 
-pub(super) fn read_time(bytes: &mut &[u8]) -> Option<SystemTime> {
-    let seconds = bytes.try_get_u64().ok()?;
-    let nanos = bytes.try_get_u32().ok().filter(|nanos| *nanos < 1_000_000_000)?;
-    SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds, nanos))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn head() -> HeadWriter {

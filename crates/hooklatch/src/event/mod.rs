@@ -1,8 +1,10 @@
 //! An event, and the encoding of what is stored about it.
 
+mod attempt;
 mod format_1;
 mod head;
 mod log;
+mod time;
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use hooklatch_providers::Key;
 
+pub use self::attempt::Attempt;
 pub(crate) use self::head::{Head, HeadWriter, Tag};
 pub(crate) use self::log::{for_log, log_event};
 
@@ -97,6 +100,14 @@ impl Event {
         Self { endpoint, key, attempt, token: 0, is_stale: false, head }
     }
 
+    /// The hashes of its id and its entity, by which the history finds it.
+    pub(crate) fn labels(&self) -> [u64; 2] {
+        [
+            self.id().map_or(0, |id| label("id", id)),
+            self.entity().map_or(0, |name| label("entity", name)),
+        ]
+    }
+
     /// The span around a handler, so that its own log lines name the event too.
     pub(crate) fn span(&self) -> tracing::Span {
         tracing::info_span!(
@@ -109,6 +120,11 @@ impl Event {
             attempt = self.attempt,
         )
     }
+}
+
+/// It is never 0. Two texts may share one, so whoever searches also compares the text.
+pub(crate) fn label(kind: &str, text: &str) -> u64 {
+    u128::from_be_bytes(Key::of_entity(kind, None, Some(text)).0) as u64 | 1
 }
 
 /// A stored head with another path and query. `None` if it is damaged.

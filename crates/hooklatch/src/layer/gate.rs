@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::answer::{Answer, Rejection};
 use super::request_head::RequestHead;
 use super::secrets::{Secrets, Source};
+use super::submission::Submission;
 use super::tenant_cache::Known;
 use super::tenants::{Missing, Tenants};
 use super::uploads::{Upload, Uploads};
@@ -31,6 +32,8 @@ pub(super) struct Gate<'a> {
     pub(super) deadline: Instant,
     pub(super) wants_former_key: bool,
     pub(super) entity: Option<&'a entity::Rule>,
+    /// The service itself has made the request, so it says nothing about the sender.
+    pub(super) submission: Option<Submission>,
     /// The tenant that the request names, once that is known.
     tenant: Option<Arc<str>>,
 }
@@ -61,6 +64,7 @@ impl<'a> Gate<'a> {
             deadline: started + allowed,
             wants_former_key: false,
             entity: None,
+            submission: None,
             tenant: None,
         }
     }
@@ -98,6 +102,9 @@ impl<'a> Gate<'a> {
 
     /// Records a request that gets a 2xx, or is passed on. All but a handshake have an `event`.
     pub(super) fn record(&self, outcome: Answer, event: Option<&Event>) {
+        if let Some(submission) = &self.submission {
+            return submission.answer(Ok(outcome));
+        }
         let Monitor { name, meters, .. } = self.monitor;
         meters.ack_time.record(self.started.elapsed());
         match outcome {
@@ -122,6 +129,10 @@ impl<'a> Gate<'a> {
         rejection: Rejection,
         event: Option<&Event>,
     ) -> Response<Full<Bytes>> {
+        if let Some(submission) = &self.submission {
+            submission.answer(Err(rejection));
+            return rejection.response();
+        }
         let Monitor { name, meters, throttle, .. } = self.monitor;
         let (endpoint, status, reason) = (&**name, rejection.status().as_u16(), rejection.code());
         meters.ack_time.record(self.started.elapsed());
@@ -209,7 +220,7 @@ impl<'a> Gate<'a> {
     fn verify_as(
         &mut self,
         known: Arc<Known>,
-        parts: &Parts,
+        parts: &mut Parts,
         body: Bytes,
     ) -> Result<Authentic, NoEvent> {
         self.tenant = Some(known.id.clone());
@@ -220,9 +231,12 @@ impl<'a> Gate<'a> {
     fn verify(
         &self,
         verifier: &Verifier,
-        parts: &Parts,
+        parts: &mut Parts,
         body: Bytes,
     ) -> Result<Authentic, NoEvent> {
+        if let Some(submission) = &self.submission {
+            parts.headers.extend(submission.sign(verifier, &body));
+        }
         if let Some(answer) = verifier.handshake(&parts.headers, &body) {
             return Err(NoEvent::Handshake(Box::new(answer)));
         }

@@ -20,6 +20,7 @@ use super::answer::{Answer, Rejection};
 use super::entity::{self, IntoEntity};
 use super::gate::{Authentic, Gate};
 use super::secrets::Secrets;
+use super::submission::Submission;
 use super::uploads::{Upload, Uploads};
 use super::{headers, route};
 use crate::call::{BoxError, Call};
@@ -145,6 +146,23 @@ impl InboxLayer {
         self.set(move |settings| settings.backlog_limit = events)
     }
 
+    /// Keeps finished events for this long, with their requests and attempts, to find and to replay.
+    /// Default: not at all.
+    pub fn keep(self, time: Duration) -> Self {
+        self.set(move |settings| settings.keep = time)
+    }
+
+    /// How many bytes of requests are [kept](Self::keep). Past that, the oldest go early. Default: 2 GiB.
+    pub fn history_limit(self, bytes: u64) -> Self {
+        self.set(move |settings| settings.history_limit = bytes)
+    }
+
+    /// How many dead letters are stored. Past that the oldest are dropped, each with an error in the
+    /// log. Default: 2,000,000.
+    pub fn dead_letter_limit(self, events: u64) -> Self {
+        self.set(move |settings| settings.dead_letter_limit = events)
+    }
+
     /// How long a handler may run before it is cancelled and retried. Default: 5 minutes.
     pub fn handler_timeout(self, timeout: Duration) -> Self {
         self.set(move |settings| settings.handler_timeout = timeout)
@@ -238,6 +256,8 @@ impl Config {
         body: impl Body,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
+        gate.submission =
+            parts.extensions.remove::<Submission>().filter(|found| found.is_for(&self.writer));
         gate.entity = self.entity.as_deref();
         let upgraded_at = self.writer.store.upgraded_at();
         gate.wants_former_key = upgraded_at.is_some_and(|time| {

@@ -9,15 +9,18 @@ mod inbox;
 mod request_head;
 mod route;
 mod secrets;
+mod submission;
 mod tenant_cache;
 mod tenants;
 mod uploads;
 mod verify;
 
+pub(crate) use self::answer::Answer;
 pub use self::answer::Rejection;
 pub use self::entity::IntoEntity;
 pub use self::inbox::{InboxLayer, InboxService};
 pub use self::request_head::RequestHead;
 pub use self::secrets::{IntoSecrets, Secrets, Tenant};
+pub(crate) use self::submission::Submission;
 pub(crate) use self::uploads::Uploads;
 pub use self::verify::{VerifyLayer, VerifyService};

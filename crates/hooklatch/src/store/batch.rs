@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hooklatch_providers::Key;
 
+use super::history::Keep;
 use super::order::Scope;
 use super::row::{Payload, Row, State};
 
@@ -25,6 +26,8 @@ pub struct Batch {
 pub struct Work {
     /// The endpoint's name.
     pub endpoint: Arc<str>,
+    /// Pauses or resumes the endpoint. While it is paused, a claim takes nothing and nothing is due.
+    pub pause: Option<bool>,
     /// Tokens of batches that got no answer. Each event that runs under one goes back to waiting,
     /// due now and with one attempt fewer.
     pub releases: Vec<u64>,
@@ -36,6 +39,8 @@ pub struct Work {
     pub accepts: Vec<NewEvent>,
     /// What to lease.
     pub claim: Claim,
+    /// How many bytes of payloads may be kept. Past that the oldest are dropped, as are those that have expired.
+    pub history_limit: Option<u64>,
 }
 
 /// How much to lease.
@@ -44,8 +49,9 @@ pub struct Work {
 /// due, and then those that the batch has just admitted, in their order. Each gains an attempt, and
 /// the first kind a lapse.
 ///
-/// **Waiting events take turns by lane.** Each [tenant](Scope::tenant) has two: one for new events and
-/// those that have waited for their entity, in order, and one for those that come again. While a
+/// **Waiting events take turns by lane.** Each [tenant](Scope::tenant) has three: for new events, for
+/// those that come again, and for those that have waited for their entity. Up to 256 more than it
+/// may claim join the second in one commit, the earliest due first. While a
 /// lane has an event that is due, no other is served three times.
 ///
 /// **One event at a time holds its [entity](Scope::entity),** from when it is due until it stops
@@ -75,18 +81,33 @@ pub struct NewEvent {
     pub scope: Scope,
     /// Only asks whether the key is known. If it is not, the answer is [`Admission::Full`].
     pub is_lookup: bool,
+    /// Takes the place of the kept event with this key, whose retention stays. If there is none, the
+    /// answer is [`Admission::Full`], or [`Admission::Duplicate`] if the event is unfinished.
+    pub is_replay: bool,
 }
 
 impl NewEvent {
     /// An event to store.
     pub fn new(key: Key, retention: Duration, payload: Payload) -> Self {
-        Self { key, retention, payload, scope: Scope::default(), is_lookup: false }
+        Self {
+            key,
+            retention,
+            payload,
+            scope: Scope::default(),
+            is_lookup: false,
+            is_replay: false,
+        }
     }
 
     /// Sets [`scope`](Self#structfield.scope).
     #[must_use]
     pub fn with_scope(self, scope: Scope) -> Self {
         Self { scope, ..self }
+    }
+
+    /// A kept event to run again.
+    pub fn replay(key: Key, payload: Payload) -> Self {
+        Self { is_replay: true, ..Self::new(key, Duration::ZERO, payload) }
     }
 
     /// A question about `key`.
@@ -114,6 +135,10 @@ pub enum Fence {
     Leased(u64),
     /// It is a dead letter.
     Dead,
+    /// It is waiting. Only [`Change::Remove`] and [`Change::Hasten`] follow this.
+    Waiting,
+    /// It is kept. Only [`Change::Remove`] follows this, and a refusal may be either kind.
+    Done,
 }
 
 /// What an [`Update`] does. [`Row::apply`] carries one out.
@@ -122,6 +147,10 @@ pub enum Fence {
 pub enum Change {
     /// Deletes the row and its payload. A running row is counted as done.
     Remove,
+    /// Finishes a running row as `Remove` does, and keeps it.
+    Keep(Keep),
+    /// Makes a row that waits for a later time due now.
+    Hasten,
     /// Makes a running row's lease last for the batch's lease time from now.
     Renew,
     /// Ends the row's lease, if it has one, and overwrites its status.

@@ -1,7 +1,8 @@
 //! The letters in which the stores that commit on a server exchange a batch's parts.
 
-use super::batch::{Admission, Batch, Change, NewEvent, Verdict};
-use super::row::Row;
+use super::batch::{Admission, Batch, Change, Fence, NewEvent, Verdict};
+use super::clock::millis;
+use super::row::{Row, State};
 
 const LEASED: u8 = b'l';
 const LEASED_AND_STALE: u8 = b's';
@@ -10,8 +11,34 @@ impl Change {
     pub(super) fn code(&self) -> u8 {
         match self {
             Self::Remove => b'd',
+            Self::Keep(keep) if keep.expects_finished => b'K',
+            Self::Keep(_) => b'k',
+            Self::Hasten => b'h',
             Self::Renew => b'r',
             Self::Set { .. } => b's',
+        }
+    }
+}
+
+impl Fence {
+    /// The state and the token that it asks for.
+    pub(super) fn parts(self) -> (State, u64) {
+        match self {
+            Self::Leased(token) => (State::Running, token),
+            Self::Dead => (State::Dead, 0),
+            Self::Waiting => (State::Waiting, 0),
+            Self::Done => (State::Done, 0),
+        }
+    }
+}
+
+impl NewEvent {
+    /// Its retention in milliseconds, or -1 for a lookup and -2 for a replay.
+    pub(super) fn retention_code(&self) -> i64 {
+        match (self.is_lookup, self.is_replay) {
+            (true, _) => -1,
+            (_, true) => -2,
+            _ => millis(self.retention),
         }
     }
 }

@@ -19,9 +19,11 @@ pub struct Connecting<S> {
     #[cfg_attr(not(feature = "sqlite"), allow(dead_code))]
     pub(crate) name: String,
     /// Put off, since a pool can be made only inside a runtime.
-    make: Option<Box<dyn FnOnce() -> Result<Parts<S>, StoreError> + Send>>,
+    make: Option<Make<S>>,
     checked: Option<BoxFuture<'static, Result<S, StoreError>>>,
 }
+
+type Make<S> = Box<dyn FnOnce() -> Result<Parts<S>, StoreError> + Send>;
 
 impl<S> Connecting<S> {
     pub(super) fn new(

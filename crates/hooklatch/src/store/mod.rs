@@ -10,6 +10,7 @@ mod codes;
 mod connecting;
 mod deadline;
 mod error;
+mod history;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
 mod order;
@@ -39,6 +40,7 @@ pub use self::batch::{
 pub use self::connecting::Connecting;
 pub(crate) use self::deadline::in_time;
 pub use self::error::{Cause, StoreError};
+pub use self::history::{Keep, Search};
 pub use self::order::Scope;
 pub use self::row::{Payload, Position, Row, State, Stats};
 
@@ -65,10 +67,10 @@ pub trait Store: Send + Sync + 'static {
     /// Succeeds only if the store can be written, and has space for an event.
     async fn probe(&self, partition: usize) -> Result<(), StoreError>;
 
-    /// Counts for each endpoint that has ever stored an event here, without visiting the events.
+    /// Counts for each endpoint that has ever stored an event or been paused here, without visiting the events.
     async fn stats(&self, partition: usize) -> Result<Vec<Stats>, StoreError>;
 
-    /// Up to `limit` rows that follow `after`, in order of position, with their bodies left empty.
+    /// Up to `limit` unfinished rows that follow `after`, in order of position, with their bodies left empty.
     async fn list(
         &self,
         partition: usize,
@@ -78,7 +80,15 @@ pub trait Store: Send + Sync + 'static {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError>;
 
-    /// One whole row, unless its event is finished or unknown.
+    /// [Kept](Keep) events, the highest position first, with their bodies left empty.
+    async fn search(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError>;
+
+    /// One whole row: the unfinished one with this key, or else the latest that is kept.
     async fn get(
         &self,
         partition: usize,
@@ -157,6 +167,15 @@ impl Store for Box<dyn Store> {
         key: Key,
     ) -> Result<Option<Row>, StoreError> {
         (**self).get(partition, endpoint, key).await
+    }
+
+    async fn search(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
+        (**self).search(partition, endpoint, search).await
     }
 
     async fn changed(&self, partition: usize) {

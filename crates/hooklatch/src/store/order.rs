@@ -6,7 +6,7 @@
 //! | a time | waits for that time, and then lines up |
 //! | `PARKED` | is *parked* behind another about its entity |
 //!
-//! Each tenant has two *lanes*: one for new events, and one for those that come again. An event's
+//! Each tenant has three *lanes*: for new events, those that come again, and those that were parked. An event's
 //! turn is a round after the last in its lane, or after the first of all if that is later. A claim
 //! takes the lowest turns, and so goes round the lanes without having to know them.
 
@@ -17,7 +17,6 @@ use hooklatch_providers::Key;
 use crate::event::Event;
 
 /// The greatest whole number that Lua's floats keep exact.
-#[cfg(any(feature = "memory", feature = "postgres", feature = "sqlite"))]
 pub(super) const PARKED: i64 = 1 << 53;
 
 /// How many events whose time has come line up in one commit, beyond those that it may claim.
@@ -27,7 +26,7 @@ pub(super) const EXTRA_LINE_UPS: usize = 256;
 /// What decides when an event may run. The default is no tenant and no entity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
-    /// A hash of its tenant, with the lowest bit clear, or 0. Tenants take turns.
+    /// A hash of its tenant, with the lowest two bits clear, or 0. Tenants take turns.
     pub tenant: u64,
     /// A hash of what it is about, which belongs to one endpoint. It picks the event's partition.
     pub entity: Option<Key>,
@@ -38,7 +37,7 @@ pub struct Scope {
 impl Scope {
     pub(crate) fn of(event: &Event) -> Self {
         let hash = |entity| Key::of_entity(event.endpoint(), event.tenant(), entity);
-        let tenant = event.tenant().map_or(0, |_| u128::from_be_bytes(hash(None).0) as u64 & !1);
+        let tenant = event.tenant().map_or(0, |_| u128::from_be_bytes(hash(None).0) as u64 & !3);
         let entity = event.entity().map(|entity| hash(Some(entity)));
         let time = entity.and_then(|_| event.occurred_at()?.duration_since(UNIX_EPOCH).ok());
         Self {
@@ -49,7 +48,16 @@ impl Scope {
     }
 
     #[cfg(any(feature = "memory", feature = "sqlite"))]
-    pub(super) fn lane(self, comes_again: bool) -> u64 {
-        self.tenant | u64::from(comes_again)
+    pub(super) fn lane(self, kind: Lane) -> u64 {
+        self.tenant | kind as u64
     }
+}
+
+#[cfg(any(feature = "memory", feature = "sqlite"))]
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    New = 0,
+    Again = 1,
+    /// Or each of an entity's events would wait for its tenant's whole backlog in turn.
+    Unparked = 2,
 }

@@ -9,7 +9,7 @@ use hooklatch_providers::Key;
 
 use crate::event::Event;
 
-/// Where an unfinished event stands. A finished event leaves only its key behind.
+/// Where an event stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum State {
@@ -19,13 +19,14 @@ pub enum State {
     Running = 1,
     /// Failed for good. It stays until it is replayed or purged.
     Dead = 2,
+    /// Handled. Only under [`keep`](crate::InboxLayer::keep) is more than its key left.
+    Done = 3,
 }
 
 impl State {
     /// The state that is stored as `code`.
-    #[cfg(any(feature = "postgres", feature = "redis", feature = "sqlite"))]
-    pub(super) fn from_code(code: u8) -> Option<Self> {
-        [Self::Waiting, Self::Running, Self::Dead].get(usize::from(code)).copied()
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        [Self::Waiting, Self::Running, Self::Dead, Self::Done].get(usize::from(code)).copied()
     }
 }
 
@@ -35,6 +36,7 @@ impl fmt::Display for State {
             Self::Waiting => "waiting",
             Self::Running => "running",
             Self::Dead => "dead",
+            Self::Done => "done",
         })
     }
 }
@@ -60,7 +62,7 @@ impl fmt::Debug for Payload {
     }
 }
 
-/// An unfinished event.
+/// A stored event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row {
@@ -68,7 +70,7 @@ pub struct Row {
     pub key: Key,
     /// Its state.
     pub state: State,
-    /// When it may run, when its lease lapses, or when it died: milliseconds on the store's clock.
+    /// When it may run, when its lease lapses, or when it died or finished: milliseconds on the store's clock.
     /// A store may give a waiting row that is due any number that orders it.
     pub due: i64,
     /// The token of its lease while it is running, and otherwise 0.
@@ -84,6 +86,10 @@ pub struct Row {
     /// Set by a claim, if an event about its entity with a later [time](super::Scope::time) is done.
     /// That one counts at least until its key expires.
     pub is_stale: bool,
+    /// Set by a claim, if its handler's own transaction has finished it. It does not run again.
+    pub is_finished: bool,
+    /// What a kept event was [kept with](super::Keep::note).
+    pub note: Bytes,
     /// What of it could not be read. A store returns such a row as best it can, and fails no call
     /// for it. A worker makes it a dead letter.
     pub damage: Option<String>,
@@ -108,6 +114,8 @@ impl Row {
             reason: None,
             payload,
             is_stale: false,
+            is_finished: false,
+            note: Bytes::new(),
             damage: None,
         }
     }
@@ -132,6 +140,8 @@ pub struct Stats {
     pub done: u64,
     /// How long ago the oldest waiting event was accepted.
     pub oldest_waiting: Option<Duration>,
+    /// Whether its handlers are paused.
+    pub is_paused: bool,
     /// Trouble that the store sees coming, such as a server that is nearly full. A worker logs it.
     pub warning: Option<String>,
 }
@@ -153,6 +163,7 @@ impl Stats {
         self.dead += part.dead;
         self.done += part.done;
         self.oldest_waiting = self.oldest_waiting.max(part.oldest_waiting);
+        self.is_paused |= part.is_paused;
         self.warning = self.warning.take().or(part.warning);
     }
 }

@@ -2,6 +2,7 @@
 
 use super::batch::{Batch, Change, Fence};
 use super::clock::millis;
+use super::order::PARKED;
 use super::row::{Row, State};
 
 impl Row {
@@ -10,6 +11,8 @@ impl Row {
         match fence {
             Fence::Leased(token) => self.state == State::Running && self.lease == token,
             Fence::Dead => self.state == State::Dead,
+            Fence::Waiting => self.state == State::Waiting,
+            Fence::Done => self.state == State::Done,
         }
     }
 
@@ -33,7 +36,9 @@ impl Row {
     /// Carries out `change`, a part of `batch`. `None` means that the row is to be deleted.
     pub fn apply(mut self, change: &Change, batch: &Batch, now: i64) -> Option<Self> {
         match change {
-            Change::Remove => return None,
+            Change::Remove | Change::Keep(_) => return None,
+            Change::Hasten if self.due == PARKED => {}
+            Change::Hasten => self.due = self.due.min(now),
             Change::Renew => self.due = now + millis(batch.lease_time),
             Change::Set { state, delay, attempts, lapses, reason, head } => {
                 self.state = *state;

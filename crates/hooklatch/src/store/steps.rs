@@ -2,11 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::batch::{Admission, Batch, Claim, Fence, NewEvent, Receipt, Update, Verdict, Work};
+use super::batch::{
+    Admission, Batch, Change, Claim, Fence, NewEvent, Receipt, Update, Verdict, Work,
+};
 use super::clock::between;
-use super::order::{EXTRA_LINE_UPS, PARKED, Scope};
+use super::history::EXTRA_DROPS;
+use super::order::{EXTRA_LINE_UPS, Lane, PARKED, Scope};
 use super::row::{Row, State};
-use super::table::Lines;
+use super::table::{Archive, Lines};
 
 /// Here a turn is a round times this, plus a place that follows the order of arrival. With many
 /// lanes a round is long, and in any other order each of its claims would touch another page.
@@ -15,14 +18,16 @@ const ROUND: i64 = 1 << 16;
 const FIRST_TURN: i64 = i64::MIN / 2;
 
 /// Applies `work`, a part of `batch`, at the time `now`.
-pub(super) fn commit<T: Lines>(
+pub(super) fn commit<T: Lines + Archive>(
     table: &mut T,
     batch: &Batch,
     work: &Work,
     now: i64,
 ) -> Result<Receipt, T::Error> {
+    work.pause.map(|pause| table.set_paused(pause)).transpose()?;
+    let claim = if table.is_paused() { Claim::default() } else { work.claim };
     let (claimed, turns, front) = Default::default();
-    let mut commit = Commit { table, batch, now, claim: work.claim, claimed, turns, front };
+    let mut commit = Commit { table, batch, now, claim, claimed, turns, front };
     commit.release(&work.releases)?;
     let verdicts = work.updates.iter().map(|update| commit.update(update));
     let verdicts = verdicts.collect::<Result<_, _>>()?;
@@ -32,7 +37,16 @@ pub(super) fn commit<T: Lines>(
     commit.save_turns()?;
 
     let claimed = commit.claimed;
-    let next_due = if table.count(State::Waiting) > 0 { table.next_due()? } else { None };
+    for _ in 0..work.updates.len() + EXTRA_DROPS {
+        if !table.drop_oldest(work.history_limit.unwrap_or(u64::MAX))? {
+            break;
+        }
+    }
+    let next_due = if table.count(State::Waiting) > 0 && !table.is_paused() {
+        table.next_due()?
+    } else {
+        None
+    };
     let next_due = next_due.filter(|due| *due != PARKED).map(|due| between(now, due));
     Ok(Receipt { verdicts, admissions, claimed, next_due })
 }
@@ -50,7 +64,7 @@ struct Commit<'a, T> {
     front: Option<i64>,
 }
 
-impl<T: Lines> Commit<'_, T> {
+impl<T: Lines + Archive> Commit<'_, T> {
     fn release(&mut self, tokens: &[u64]) -> Result<(), T::Error> {
         if tokens.is_empty() {
             return Ok(());
@@ -66,19 +80,46 @@ impl<T: Lines> Commit<'_, T> {
     }
 
     fn update(&mut self, update: &Update) -> Result<Verdict, T::Error> {
+        if update.fence == Fence::Done {
+            return Ok(if self.table.forget(update.key)? {
+                Verdict::Applied
+            } else {
+                Verdict::Gone
+            });
+        }
         let Some((id, row)) = self.table.find(update.key)? else { return Ok(Verdict::Gone) };
         if !row.is_within(update.fence) {
             return Ok(Verdict::Taken);
         }
-        let (was, row) = (row.state, row.apply(&update.change, self.batch, self.now));
-        if was == State::Running && row.as_ref().is_none_or(|row| row.state != was) {
-            self.hand_over(id, row.is_none())?;
+        let (was, due) = (row.state, row.due);
+        match (was, &update.change) {
+            (State::Running, Change::Remove | Change::Keep(_)) => self.hand_over(id, true)?,
+            (State::Running, Change::Set { .. }) => self.hand_over(id, false)?,
+            (State::Waiting, Change::Remove) => self.leave_line(id, due)?,
+            _ => {}
         }
-        match row {
-            Some(row) => self.table.write(id, was, &row)?,
-            None => self.table.remove(id, was)?,
+        match &update.change {
+            Change::Keep(keep) if !keep.time.is_zero() => self.table.keep(id, &row, keep)?,
+            change => match row.apply(change, self.batch, self.now) {
+                Some(row) => self.table.write(id, was, &row)?,
+                None => self.table.remove(id, was)?,
+            },
+        }
+        // Turns start again once none is ready, so no lane may keep an old one.
+        if was == State::Waiting && self.first_ready()?.is_none() {
+            self.save_turns()?;
+            self.table.forget_lanes(0)?;
         }
         Ok(Verdict::Applied)
+    }
+
+    /// For a waiting row that is purged.
+    fn leave_line(&mut self, id: T::Id, due: i64) -> Result<(), T::Error> {
+        match self.table.scope(id)?.0.entity {
+            Some(entity) if due == PARKED => self.table.unpark(entity, id),
+            Some(_) if due < 0 => self.hand_over(id, false),
+            _ => Ok(()),
+        }
     }
 
     /// Passes the entity of a row that stops running on to the next in line.
@@ -91,7 +132,7 @@ impl<T: Lines> Commit<'_, T> {
         }
         let Some(next) = self.table.pass_on(entity)? else { return Ok(()) };
         // An entity belongs to one tenant.
-        let turn = self.next_turn(scope.lane(false))?;
+        let turn = self.next_turn(scope.lane(Lane::Unparked))?;
         self.table.set_due(next, turn)
     }
 
@@ -128,7 +169,7 @@ impl<T: Lines> Commit<'_, T> {
                 Some(entity) if !self.table.hold(entity)? => {
                     self.table.park(entity, id).map(|()| PARKED)?
                 }
-                _ => self.next_turn(scope.lane(true))?,
+                _ => self.next_turn(scope.lane(Lane::Again))?,
             };
             self.table.set_due(id, due)?;
         }
@@ -153,11 +194,19 @@ impl<T: Lines> Commit<'_, T> {
     }
 
     fn accept(&mut self, event: &NewEvent, backlog_limit: u64) -> Result<Admission, T::Error> {
-        if self.table.knows(event)? {
+        let is_known = if event.is_replay {
+            self.table.find(event.key)?.is_some()
+        } else {
+            self.table.knows(event)?
+        };
+        if is_known {
             return Ok(Admission::Duplicate);
         }
         let backlog = self.table.count(State::Waiting) + self.table.count(State::Running);
         if event.is_lookup || backlog >= backlog_limit || !self.table.has_space_for(event) {
+            return Ok(Admission::Full);
+        }
+        if event.is_replay && !self.table.forget(event.key)? {
             return Ok(Admission::Full);
         }
         let mut row = Row::new(event.key, event.payload.clone(), self.now);
@@ -173,7 +222,7 @@ impl<T: Lines> Commit<'_, T> {
                 self.hand_out(row, event.scope)?;
             }
             _ => {
-                let due = self.next_turn(event.scope.lane(false))?;
+                let due = self.next_turn(event.scope.lane(Lane::New))?;
                 self.table.insert(event, &Row { due, ..row })?;
             }
         }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use hooklatch_providers::Key;
 
 use super::batch::NewEvent;
+use super::history::Keep;
 use super::order::Scope;
 use super::row::{Row, State};
 
@@ -31,7 +32,7 @@ pub(super) trait Table {
     fn next_due(&mut self) -> Result<Option<i64>, Self::Error>;
     /// Reads the payload, if `find` and `due` leave it empty.
     fn load(&mut self, id: Self::Id, row: &mut Row) -> Result<(), Self::Error>;
-    /// Stores `row` with the scope of `event`, and remembers its key for that one's retention.
+    /// Stores `row` with the scope of `event`, and remembers its key for that one's retention, if that is longer.
     fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<Self::Id, Self::Error>;
     /// Overwrites a row that `was` in that state. A part of the payload that is empty stays.
     fn write(&mut self, id: Self::Id, was: State, row: &Row) -> Result<(), Self::Error>;
@@ -54,9 +55,22 @@ pub(super) trait Lines: Table {
     /// Marks the entity as held, and returns whether it was free.
     fn hold(&mut self, entity: Key) -> Result<bool, Self::Error>;
     fn park(&mut self, entity: Key, id: Self::Id) -> Result<(), Self::Error>;
+    fn unpark(&mut self, entity: Key, id: Self::Id) -> Result<(), Self::Error>;
     /// Takes out the parked row that was accepted first. If there is none, the entity is free.
     fn pass_on(&mut self, entity: Key) -> Result<Option<Self::Id>, Self::Error>;
     /// The latest time among the entity's events that are done, and until when to remember it.
     fn latest(&mut self, entity: Key) -> Result<Option<(i64, i64)>, Self::Error>;
     fn set_latest(&mut self, entity: Key, time: i64, expires: i64) -> Result<(), Self::Error>;
+}
+
+/// The same endpoint's pause and history.
+pub(super) trait Archive: Table {
+    fn is_paused(&self) -> bool;
+    fn set_paused(&mut self, is_paused: bool) -> Result<(), Self::Error>;
+    /// Moves a running row into the history, and counts it as done.
+    fn keep(&mut self, id: Self::Id, row: &Row, keep: &Keep) -> Result<(), Self::Error>;
+    /// Drops what is kept under `key`, and returns whether there was any.
+    fn forget(&mut self, key: Key) -> Result<bool, Self::Error>;
+    /// Drops the oldest if it has expired, or more than `most_bytes` are kept. Returns whether it did.
+    fn drop_oldest(&mut self, most_bytes: u64) -> Result<bool, Self::Error>;
 }

@@ -1,7 +1,7 @@
 //! Starts a run for each claimed event, and turns its end into a change, a log line and metrics.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::AbortHandle;
 use tokio::sync::OwnedSemaphorePermit;
@@ -12,9 +12,9 @@ use super::outcome::{Outcome, Start, Tries};
 use super::{attempt, dead_letter, isolation};
 use crate::call::{Call, Failure};
 use crate::commit::{Conclusion, Endpoint, Lease, Runner, Slot, Stop};
-use crate::event::{Event, log_event};
+use crate::event::{self, Event, log_event};
 use crate::record::Record;
-use crate::store::{Row, State};
+use crate::store::{Change, Keep, Row, State};
 
 pub(super) struct Runs {
     pub(super) context: Arc<Context>,
@@ -48,6 +48,8 @@ impl Runner for Runs {
             None => tries.start(&settings),
         };
         let turn = match start {
+            // Its process died, or lost the answer, after the handler's transaction had committed.
+            _ if row.is_finished => Err(Outcome::Done),
             Start::Freely => Ok(None),
             Start::Isolated => {
                 self.context.isolation.take_turn().map(Some).map_err(Outcome::GiveBack)
@@ -93,26 +95,46 @@ impl Runner for Runs {
 
     fn conclude(&self, Run { call, tries, slot, attempt }: Run) -> Conclusion {
         let (endpoint, event) = (call.endpoint(), call.event());
+        let (settings, duration) =
+            (endpoint.settings(), attempt.as_ref().ok().map(|attempt| attempt.started.elapsed()));
         let outcome = match attempt {
             Ok(attempt) => {
-                endpoint.monitor.meters.handler_time.record(attempt.started.elapsed());
+                endpoint.monitor.meters.handler_time.record(duration.unwrap_or_default());
                 if call.reported().is_none() {
                     log_stop(event, attempt.stopped);
                 }
-                tries.outcome(call.reported().cloned(), attempt.stopped, &endpoint.settings())
+                tries.outcome(call.reported().cloned(), attempt.stopped, &settings)
             }
             Err(outcome) => *outcome,
         };
         record(endpoint, event, &outcome);
 
-        let change = match outcome {
-            // The store removes an event that a transaction has finished, whatever the change. If a
-            // failover has lost that commit, the event runs again.
-            Outcome::Done if call.has_transaction() => {
-                tries.change(&Outcome::GiveBack(Duration::ZERO))
-            }
-            _ => tries.change(&outcome),
+        let note = |failure: Option<&Failure>| {
+            let (duration, now) = (duration.unwrap_or_default(), SystemTime::now());
+            let started_at = now.checked_sub(duration).unwrap_or(now);
+            event::Attempt { started_at, duration, failure: failure.map(Failure::reason) }.encode()
         };
+        let mut change = tries.change(&outcome);
+        match (&outcome, &mut change) {
+            (Outcome::Done, _) if !settings.keep.is_zero() => {
+                let (time, expects_finished) = (settings.keep, call.has_transaction());
+                change = Change::Keep(Keep {
+                    time,
+                    labels: event.labels(),
+                    note: note(None),
+                    expects_finished,
+                });
+            }
+            (Outcome::Done, _) if call.has_transaction() => {
+                change = Change::Keep(Keep { expects_finished: true, ..Keep::default() })
+            }
+            (Outcome::Retry(failure, _) | Outcome::Dead(failure), Change::Set { head, .. })
+                if duration.is_some() =>
+            {
+                *head = event.head.with_attempt(&note(Some(failure)));
+            }
+            _ => {}
+        }
         let Outcome::Dead(failure) = outcome else { return change.into() };
         let record = Record::of(event.clone(), State::Dead, Some(failure.reason()), call.body());
         let (context, partition) = (self.context.clone(), self.partition);

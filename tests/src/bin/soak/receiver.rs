@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use axum::{Router, routing::post};
-use hooklatch::store::{Admission, Batch, Claim, Position, Receipt, Row, Store, Work, async_trait};
+use hooklatch::store::{
+    Admission, Batch, Claim, Position, Receipt, Row, Search, Store, Work, async_trait,
+};
 use hooklatch::{Delivery, Event, Inbox, Key, State, Stats, StoreError};
 use hooklatch_tests::{load, storage};
 
@@ -100,6 +102,15 @@ impl Store for AckEarly {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
         self.0.list(partition, endpoint, state, after, limit).await
+    }
+
+    async fn search(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.0.search(partition, endpoint, search).await
     }
 
     async fn get(

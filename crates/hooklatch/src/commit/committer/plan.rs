@@ -149,9 +149,15 @@ impl<R: Runner> Committer<R> {
         let found = draft.iter().position(|(_, awaited)| awaited.endpoint == index);
         let at = found.unwrap_or_else(|| {
             let endpoint = &self.backlogs[index].endpoint;
-            let backlog_limit =
-                endpoint.settings().backlog_limit.div_ceil(self.config.partitions as u64);
-            let work = Work { endpoint: endpoint.name().clone(), backlog_limit, ..Work::default() };
+            let (settings, partitions) = (endpoint.settings(), self.config.partitions as u64);
+            let work = Work {
+                endpoint: endpoint.name().clone(),
+                backlog_limit: settings.backlog_limit.div_ceil(partitions),
+                // Only a process that keeps this endpoint's history knows its limit.
+                history_limit: (!settings.keep.is_zero())
+                    .then_some(settings.history_limit / partitions),
+                ..Work::default()
+            };
             draft.push((work, Awaited { endpoint: index, ..Awaited::default() }));
             draft.len() - 1
         });

@@ -22,7 +22,8 @@ impl<R: Runner> Committer<R> {
         if self.leases.is_empty() {
             self.renew_at = plan.planned_at + self.config.renewal_interval();
         }
-        let leased_until = plan.planned_at + self.config.lease_time;
+        // A tenth early, so that a handler has stopped by the time that another worker may claim its event.
+        let leased_until = plan.planned_at + self.config.lease_time * 9 / 10;
         let mut carried = 0;
 
         for ((work, awaited), receipt) in plan.batch.work.iter().zip(plan.awaited).zip(receipts) {
@@ -54,6 +55,8 @@ impl<R: Runner> Committer<R> {
             }
             self.start_runs(endpoint, work.claim, receipt.claimed, leased_until, now);
         }
+        // A slow commit can bring leases that are over already.
+        self.leases.stop_overdue(&self.runner, now);
         self.runner.dispatch(self.has_backlog(now));
         self.batch_size.record(carried, now - plan.planned_at);
     }

@@ -234,7 +234,7 @@ fn in_a_long_outage_runs_stop_and_afterwards_lapsed_leases_are_left_for_a_while(
     bench.accept(1);
     bench.commit(Verdict::Applied);
     bench.pass(5 * SECOND);
-    bench.fail(9 * SECOND);
+    bench.fail(8 * SECOND);
     assert_eq!(*bench.runs.stopped.borrow(), []);
     bench.fail(SECOND);
     assert_eq!(*bench.runs.stopped.borrow(), [Stop::Lapsed]);

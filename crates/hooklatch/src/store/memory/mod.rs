@@ -1,5 +1,6 @@
 //! The store that lives and dies with the process.
 
+mod history;
 mod lines;
 mod rows;
 
@@ -19,7 +20,9 @@ use tokio::time::Instant;
 
 use self::rows::{Events, Finished, ROW_OVERHEAD, Transaction};
 use super::clock::{between, millis};
-use super::{Batch, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait, steps};
+use super::{
+    Batch, Position, Receipt, Row, Search, State, Stats, Store, StoreError, async_trait, steps,
+};
 use crate::meters;
 use crate::throttle::Throttle;
 
@@ -104,7 +107,14 @@ impl Store for MemoryStore {
             table.rows.order.latest.trim(now, *most_keys);
             receipt
         });
-        Ok(receipts.collect())
+        let receipts = receipts.collect();
+        // History has only the space that unfinished events leave.
+        while endpoints.values().map(|rows| rows.history.bytes).sum::<usize>() > *free_bytes {
+            let histories = endpoints.values_mut().map(|rows| &mut rows.history);
+            let Some(largest) = histories.max_by_key(|history| history.bytes) else { break };
+            largest.oldest().map(|kept| kept.row.key).and_then(|key| largest.remove(key));
+        }
+        Ok(receipts)
     }
 
     async fn probe(&self, _: usize) -> Result<(), StoreError> {
@@ -118,21 +128,24 @@ impl Store for MemoryStore {
         let memory = self.0.lock();
         let now = millis(memory.started.elapsed());
         let stats =
-            memory.endpoints.iter().filter(|(_, rows)| rows.arrivals > 0).map(|(name, rows)| {
-                let [waiting, running, dead] =
-                    rows.by_due.each_ref().map(|index| index.len() as u64);
-                let oldest_waiting =
-                    rows.waiting_by_age.first().map(|(accepted, _)| between(*accepted, now));
-                Stats {
-                    endpoint: name.to_string(),
-                    waiting,
-                    running,
-                    dead,
-                    done: rows.done,
-                    oldest_waiting,
-                    warning: None,
-                }
-            });
+            memory.endpoints.iter().filter(|(_, rows)| rows.arrivals > 0 || rows.is_paused).map(
+                |(name, rows)| {
+                    let [waiting, running, dead] =
+                        rows.by_due.each_ref().map(|index| index.len() as u64);
+                    let oldest_waiting =
+                        rows.waiting_by_age.first().map(|(accepted, _)| between(*accepted, now));
+                    Stats {
+                        endpoint: name.to_string(),
+                        waiting,
+                        running,
+                        dead,
+                        done: rows.done,
+                        oldest_waiting,
+                        is_paused: rows.is_paused,
+                        warning: None,
+                    }
+                },
+            );
         Ok(stats.collect())
     }
 
@@ -147,22 +160,41 @@ impl Store for MemoryStore {
         let memory = self.0.lock();
         let Some(rows) = memory.endpoints.get(endpoint) else { return Ok(Vec::new()) };
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let positions = rows.by_due[state as usize].range((from, Bound::Unbounded)).take(limit);
-        let without_body = |(_, key): &Position| {
-            let mut row = rows.by_key[key].row.clone();
-            row.payload.body = Bytes::new();
-            row
-        };
-        Ok(positions.map(without_body).collect())
+        let positions = rows
+            .by_due
+            .get(state as usize)
+            .into_iter()
+            .flat_map(|all| all.range((from, Bound::Unbounded)));
+        Ok(positions.take(limit).map(|(_, key)| without_body(&rows.by_key[key].row)).collect())
+    }
+
+    async fn search(
+        &self,
+        _: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
+        let memory = self.0.lock();
+        let found = memory
+            .endpoints
+            .get(endpoint)
+            .map(|rows| rows.history.search(&search, millis(memory.started.elapsed())));
+        Ok(found.into_iter().flatten().map(without_body).collect())
     }
 
     async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
         let memory = self.0.lock();
-        let stored = memory.endpoints.get(endpoint).and_then(|rows| rows.by_key.get(&key));
-        Ok(stored.map(|stored| stored.row.clone()))
+        let Some(rows) = memory.endpoints.get(endpoint) else { return Ok(None) };
+        Ok(rows.by_key.get(&key).map(|stored| &stored.row).or(rows.history.get(key)).cloned())
     }
 
     fn is_durable(&self) -> bool {
         false
     }
+}
+
+fn without_body(row: &Row) -> Row {
+    let mut row = row.clone();
+    row.payload.body = Bytes::new();
+    row
 }

@@ -12,10 +12,11 @@ use foldhash::fast::RandomState;
 use hooklatch_providers::Key;
 use moka::sync::Cache;
 
+use super::history::{History, Kept};
 use super::lines::Order;
 use crate::store::clock::millis;
-use crate::store::table::{Found, Lines, Table};
-use crate::store::{NewEvent, Position, Row, Scope, State};
+use crate::store::table::{Archive, Found, Lines, Table};
+use crate::store::{Keep, NewEvent, Position, Row, Scope, State};
 
 /// What a row and its index entries take beside the payload.
 pub(super) const ROW_OVERHEAD: usize = 384;
@@ -28,6 +29,8 @@ pub(super) struct Events {
     pub(super) by_due: [BTreeSet<Position>; 3],
     pub(super) waiting_by_age: BTreeSet<Position>,
     pub(super) order: Order,
+    pub(super) history: History,
+    pub(super) is_paused: bool,
     pub(super) done: u64,
     /// How many events it has ever stored.
     pub(super) arrivals: u64,
@@ -172,6 +175,12 @@ impl Lines for Transaction<'_> {
         Ok(())
     }
 
+    fn unpark(&mut self, entity: Key, key: Key) -> Result<(), Infallible> {
+        let arrival = self.rows.by_key[&key].arrival;
+        self.rows.order.held.get_mut(&entity).and_then(|parked| parked.remove(&arrival));
+        Ok(())
+    }
+
     fn pass_on(&mut self, entity: Key) -> Result<Option<Key>, Infallible> {
         let Entry::Occupied(mut parked) = self.rows.order.held.entry(entity) else {
             return Ok(None);
@@ -190,6 +199,37 @@ impl Lines for Transaction<'_> {
     fn set_latest(&mut self, entity: Key, time: i64, expires: i64) -> Result<(), Infallible> {
         self.rows.order.latest.insert(entity, time, expires);
         Ok(())
+    }
+}
+
+impl Archive for Transaction<'_> {
+    fn is_paused(&self) -> bool {
+        self.rows.is_paused
+    }
+
+    fn set_paused(&mut self, is_paused: bool) -> Result<(), Infallible> {
+        self.rows.is_paused = is_paused;
+        Ok(())
+    }
+
+    fn keep(&mut self, key: Key, row: &Row, keep: &Keep) -> Result<(), Infallible> {
+        let (state, attempts, note) = (State::Done, row.attempts, keep.note.clone());
+        let row = Row { state, attempts, note, ..Row::new(key, row.payload.clone(), self.now) };
+        let (expires, size) = (self.now + millis(keep.time), row.payload.size() + ROW_OVERHEAD);
+        self.rows.history.insert(Kept { row, labels: keep.labels, expires, size });
+        self.remove(key, State::Running)
+    }
+
+    fn forget(&mut self, key: Key) -> Result<bool, Infallible> {
+        Ok(self.rows.history.remove(key).is_some())
+    }
+
+    fn drop_oldest(&mut self, most_bytes: u64) -> Result<bool, Infallible> {
+        let history = &mut self.rows.history;
+        let oldest = history
+            .oldest()
+            .filter(|kept| kept.expires <= self.now || history.bytes as u64 > most_bytes);
+        Ok(oldest.map(|kept| kept.row.key).and_then(|key| history.remove(key)).is_some())
     }
 }
 

@@ -21,8 +21,18 @@ pub(super) fn row(found: &PgRow) -> sqlx::Result<Row> {
         reason: reason.map(|reason| String::from_utf8_lossy(reason).into_owned()),
         payload: Payload { head: bytes("head")?, body: bytes("body")? },
         is_stale: false,
+        is_finished: found.try_get("is_finished")?,
+        note: Default::default(),
         damage: None,
     })
+}
+
+pub(super) fn kept(found: &PgRow) -> sqlx::Result<Row> {
+    let bytes = |name| found.try_get::<Vec<u8>, _>(name).map(Into::into);
+    let payload = Payload { head: bytes("head")?, body: bytes("body")? };
+    let row = Row::new(Key(found.try_get("key")?), payload, found.try_get("finished")?);
+    let attempts = found.try_get::<i64, _>("attempts")?.try_into().unwrap_or(0);
+    Ok(Row { state: State::Done, attempts, note: bytes("note")?, ..row })
 }
 
 pub(super) fn stats(found: &PgRow) -> sqlx::Result<Stats> {
@@ -36,6 +46,7 @@ pub(super) fn stats(found: &PgRow) -> sqlx::Result<Stats> {
         oldest_waiting: found
             .try_get::<Option<i64>, _>("oldest_waiting")?
             .map(|age| between(0, age)),
+        is_paused: found.try_get("is_paused")?,
         warning: None,
     })
 }

@@ -10,12 +10,10 @@ use super::connections::{Connections, Statement, statement};
 use super::schema::Schema;
 use crate::store::clock::{between, millis};
 use crate::store::error::FORMAT;
-use crate::store::{
-    Admission, Batch, Change, Fence, NewEvent, Receipt, Row, State, Update, Verdict, Work,
-};
+use crate::store::{Admission, Batch, Change, Keep, NewEvent, Receipt, Row, Update, Verdict, Work};
 
 /// How many arguments `commit_work` takes.
-const ARGUMENTS: usize = 27;
+const ARGUMENTS: usize = 33;
 
 /// A work's accepts, less the later copies of a key, which one statement cannot insert.
 struct Offers<'a> {
@@ -104,10 +102,12 @@ fn bind(query: Statement, batch: &Batch, work: &Work, offers: &Offers<'_>) -> St
         .bind(limit(work.claim.events as u64))
         .bind(limit(work.claim.bytes as u64))
         .bind(work.claim.skips_lapsed)
-        .bind(limit(work.backlog_limit));
+        .bind(limit(work.backlog_limit))
+        .bind(work.pause)
+        .bind(limit(work.history_limit.unwrap_or(u64::MAX)));
     bind_updates(query, &work.updates)
         .bind(offers.column(|event| &event.key.0[..]))
-        .bind(offers.column(|event| if event.is_lookup { -1 } else { millis(event.retention) }))
+        .bind(offers.column(NewEvent::retention_code))
         .bind(offers.column(|event| &event.payload.head[..]))
         .bind(offers.column(|event| &event.payload.body[..]))
         .bind(offers.column(|event| event.payload.size() as i64))
@@ -120,10 +120,8 @@ fn bind(query: Statement, batch: &Batch, work: &Work, offers: &Offers<'_>) -> St
 
 fn bind_updates(query: Statement, updates: &[Update]) -> Statement {
     let keys: Vec<&[u8]> = updates.iter().map(|update| &update.key.0[..]).collect();
-    let fence = |update: &Update| match update.fence {
-        Fence::Leased(token) => (State::Running as i16, token.cast_signed()),
-        Fence::Dead => (State::Dead as i16, 0),
-    };
+    let fence =
+        |update: &Update| (update.fence.parts().0 as i16, update.fence.parts().1.cast_signed());
     let (fence_states, fence_leases): (Vec<i16>, Vec<i64>) = updates.iter().map(fence).unzip();
     let actions: String = updates.iter().map(|update| char::from(update.change.code())).collect();
     let sets = updates.iter().filter_map(|update| match &update.change {
@@ -138,7 +136,18 @@ fn bind_updates(query: Statement, updates: &[Update]) -> Statement {
     columns.extend(sets);
     let (states, delays, attempts, lapses, reasons, heads) = columns;
     let query = query.bind(keys).bind(fence_states).bind(fence_leases).bind(actions);
-    query.bind(states).bind(delays).bind(attempts).bind(lapses).bind(reasons).bind(heads)
+    let query =
+        query.bind(states).bind(delays).bind(attempts).bind(lapses).bind(reasons).bind(heads);
+
+    let keeps = updates.iter().filter_map(|update| match &update.change {
+        Change::Keep(Keep { time, labels: [first, second], note, .. }) => {
+            Some((millis(*time), first.cast_signed(), second.cast_signed(), &note[..]))
+        }
+        _ => None,
+    });
+    let (times, first_labels, second_labels, notes): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        keeps.collect();
+    query.bind(times).bind(first_labels).bind(second_labels).bind(notes)
 }
 
 /// Reads the row that ends a work's receipt.

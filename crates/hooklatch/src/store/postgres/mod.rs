@@ -25,7 +25,7 @@ pub(crate) use self::handlers::Transaction;
 use self::handlers::Transactions;
 use self::schema::Schema;
 use super::{
-    Admission, Batch, Connecting, NewEvent, Position, Receipt, Row, State, Stats, Store,
+    Admission, Batch, Connecting, NewEvent, Position, Receipt, Row, Search, State, Stats, Store,
     StoreError, Work, async_trait,
 };
 use crate::throttle::Throttle;
@@ -199,7 +199,35 @@ impl Store for PostgresStore {
 
     async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
         let query = statement(format!("SELECT * FROM {}.get_event($1, $2)", self.0.schema));
-        Ok(self.read(query.bind(endpoint.as_bytes()).bind(key.0), columns::row).await?.pop())
+        if let Some(row) =
+            self.read(query.bind(endpoint.as_bytes()).bind(key.0), columns::row).await?.pop()
+        {
+            return Ok(Some(row));
+        }
+        let query = statement(format!("SELECT * FROM {}.get_kept($1, $2)", self.0.schema));
+        Ok(self.read(query.bind(endpoint.as_bytes()).bind(key.0), columns::kept).await?.pop())
+    }
+
+    async fn search(
+        &self,
+        _: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
+        let (time, key) = search.before.unwrap_or((i64::MAX, Key([0; 16])));
+        let query = statement(format!(
+            "SELECT * FROM {}.search_history($1, $2, $3, $4, $5, $6)",
+            self.0.schema
+        ));
+        let query = query
+            .bind(endpoint.as_bytes())
+            .bind(search.label.map(u64::cast_signed))
+            .bind(time)
+            .bind(key.0);
+        let query = query
+            .bind(super::clock::millis(search.least_age))
+            .bind(i64::try_from(search.limit).unwrap_or(i64::MAX));
+        self.read(query, columns::kept).await
     }
 
     /// A commit waits for the disk and for four round trips, and another can use that time.

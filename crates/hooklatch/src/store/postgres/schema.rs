@@ -10,10 +10,11 @@ use crate::store::StoreError;
 use crate::store::error::FORMAT;
 use crate::store::order::PARKED;
 
-const OBJECTS: [&str; 6] = [
+const OBJECTS: [&str; 7] = [
     include_str!("sql/tables.sql"),
     include_str!("sql/helpers.sql"),
     include_str!("sql/order.sql"),
+    include_str!("sql/history.sql"),
     include_str!("sql/commit.sql"),
     include_str!("sql/read.sql"),
     include_str!("sql/finish.sql"),
@@ -143,7 +144,7 @@ impl Schema {
             UNION ALL
             SELECT privilege || ' on ' || relname
             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, unnest(string_to_array($2, ', ')) privilege
-            WHERE nspname = $1 AND relname IN ('meta', 'events', 'keys', 'entities', 'tallies')
+            WHERE nspname = $1 AND relname IN ('meta', 'events', 'keys', 'entities', 'history', 'paused', 'tallies')
             AND (relname <> 'meta' OR privilege = 'SELECT') AND NOT has_table_privilege(c.oid, privilege)";
         let rows = transaction
             .fetch(statement(query.into()).bind(self.0.clone()).bind(PRIVILEGES))

@@ -25,7 +25,7 @@ const TAGS: [(&str, u16); 16] = [
     ("ha", 15876),
 ];
 
-pub(super) const KEYS_PER_ENDPOINT: usize = 11;
+pub(super) const KEYS_PER_ENDPOINT: usize = 14;
 
 pub(super) struct KeyNames {
     prefix: String,
@@ -66,7 +66,7 @@ impl KeyNames {
         let endpoint = utf8_percent_encode(endpoint, ESCAPED).to_string();
         [
             "waiting", "running", "dead", "ages", "statuses", "payloads", "marks", "scopes",
-            "lanes", "parked", "entities",
+            "lanes", "parked", "entities", "history", "kept", "labels",
         ]
         .map(|name| [&self.prefix, ":", &endpoint, ":", name].concat())
     }

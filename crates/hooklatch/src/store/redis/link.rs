@@ -61,6 +61,7 @@ pub(super) struct Link {
     confirmers: usize,
     /// How many others have confirmed nothing yet, and when the last of those appeared.
     silent: (usize, Instant),
+    shed_at: Instant,
     pub(super) risk: Option<Risk>,
     /// When the partition's keys were created, as of the last call.
     pub(super) created: Option<i64>,
@@ -100,6 +101,7 @@ impl Link {
             replicas: Vec::new(),
             confirmers: sighting.replicas,
             silent: (0, Instant::now()),
+            shed_at: Instant::now(),
             risk: earlier_risk.filter(|_| info.is_some()),
             created: None,
         };
@@ -122,15 +124,20 @@ impl Link {
 
     pub(super) async fn run(&mut self, keys: &KeyNames, job: Job<'_>) -> Result<Value, Error> {
         self.look_out(keys)?;
+        if self.shed_at.elapsed() >= MEMORY_INTERVAL
+            && self.memory().is_some_and(safety::is_short_of_memory)
+        {
+            self.shed(keys).await?;
+        }
         let commit = |batch, memory| requests::commit(keys, batch, memory);
         let no_work = Batch::default();
         match job {
             // A full server must still let a worker start, or it could never be drained.
             Job::Create => self.write(keys, commit(&no_work, Memory::Full)).await,
-            Job::Probe => self.write(keys, commit(&no_work, Memory::Free)).await,
+            Job::Probe => self.write_new(keys, &no_work).await,
             Job::Commit(batch) => {
                 if self.risk.is_none() && batch.work.iter().any(|work| !work.accepts.is_empty()) {
-                    match self.write(keys, commit(batch, Memory::Free)).await {
+                    match self.write_new(keys, batch).await {
                         Err(error) if error.code() == Some("OOM") => {}
                         reply => return reply,
                     }
@@ -149,6 +156,25 @@ impl Link {
             }
             Job::Read(read) => Ok(read.query_async(&mut self.connection.client).await?),
         }
+    }
+
+    /// Commits a batch that needs free memory, if need be at the cost of the oldest history.
+    async fn write_new(&mut self, keys: &KeyNames, batch: &Batch) -> Result<Value, Error> {
+        loop {
+            match self.write(keys, requests::commit(keys, batch, Memory::Free)).await {
+                Err(error) if error.code() == Some("OOM") && self.shed(keys).await? => {}
+                reply => return reply,
+            }
+        }
+    }
+
+    /// Drops some history, and returns whether there was any.
+    async fn shed(&mut self, keys: &KeyNames) -> Result<bool, Error> {
+        self.shed_at = Instant::now();
+        let client = &mut self.connection.client;
+        let fields: Vec<String> = redis::cmd("HKEYS").arg(keys.meta()).query_async(client).await?;
+        Ok(fields.iter().any(|field| field.starts_with("kept:"))
+            && requests::shed(keys, fields.iter()).query_async::<u64>(client).await? > 0)
     }
 
     /// Runs a script, and returns once a crash or a failover cannot undo it. As a rule that takes

@@ -32,7 +32,7 @@ use self::link::Job;
 use self::partition::{Partition, Reply, Site, WATCH_TIME};
 use self::topology::Topology;
 use super::{
-    Admission, Batch, Connecting, Position, Receipt, Row, State, Stats, Store, StoreError,
+    Admission, Batch, Connecting, Position, Receipt, Row, Search, State, Stats, Store, StoreError,
     async_trait, in_time,
 };
 
@@ -182,6 +182,16 @@ impl Store for RedisStore {
         let list =
             requests::list(&self.0.partitions[partition].keys, endpoint, state, after, limit);
         self.with(partition, Job::Read(&list), |reply| replies::read_rows(reply.value)).await
+    }
+
+    async fn search(
+        &self,
+        partition: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
+        let search = requests::search(&self.0.partitions[partition].keys, endpoint, search);
+        self.with(partition, Job::Read(&search), |reply| replies::read_rows(reply.value)).await
     }
 
     async fn get(

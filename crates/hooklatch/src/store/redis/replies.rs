@@ -30,10 +30,26 @@ fn receipt(batch: &Batch, work: &Work, reply: Value, now: i64) -> Result<Receipt
 pub(super) fn read_stats(reply: Value) -> Result<(Vec<Stats>, u64), Error> {
     let (all, keys): (Vec<Value>, u64) = from_redis_value(reply)?;
     let stats = all.into_iter().map(|reply| {
-        let (endpoint, waiting, running, dead, done, age): (String, u64, u64, u64, u64, i64) =
-            from_redis_value(reply)?;
+        let (endpoint, waiting, running, dead, done, age, is_paused): (
+            String,
+            u64,
+            u64,
+            u64,
+            u64,
+            i64,
+            bool,
+        ) = from_redis_value(reply)?;
         let oldest_waiting = (waiting > 0).then(|| between(0, age));
-        Ok(Stats { endpoint, waiting, running, dead, done, oldest_waiting, warning: None })
+        Ok(Stats {
+            endpoint,
+            waiting,
+            running,
+            dead,
+            done,
+            oldest_waiting,
+            is_paused,
+            warning: None,
+        })
     });
     Ok((stats.collect::<Result<_, Error>>()?, keys))
 }
@@ -67,6 +83,7 @@ fn row(values: [Value; 6]) -> Option<Row> {
     let lease = status.try_get_u64().ok()?;
     let (attempts, lapses) = (status.try_get_u32().ok()?, status.try_get_u32().ok()?);
     let _accepted = status.try_get_f64().ok()?;
+    let (reason, note) = if state == State::Done { (&[][..], status) } else { (status, &[][..]) };
     Some(Row {
         key: Key(key.try_into().ok()?),
         state,
@@ -74,7 +91,9 @@ fn row(values: [Value; 6]) -> Option<Row> {
         lease,
         attempts,
         lapses,
-        reason: (!status.is_empty()).then(|| String::from_utf8_lossy(status).into_owned()),
+        reason: (!reason.is_empty()).then(|| String::from_utf8_lossy(reason).into_owned()),
+        is_finished: false,
+        note: Bytes::copy_from_slice(note),
         payload: split(payload.into(), body),
         is_stale: flags & 2 != 0,
         damage: (flags & 1 != 0).then(|| "its status in Redis is missing or malformed".into()),

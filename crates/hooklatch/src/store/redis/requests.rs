@@ -9,7 +9,7 @@ use redis::{Cmd, Pipeline, RedisWrite, Script};
 use super::key_names::{KEYS_PER_ENDPOINT, KeyNames};
 use crate::store::clock::millis;
 use crate::store::error::FORMAT;
-use crate::store::{Batch, Change, Fence, NewEvent, Position, Scope, State, Update, Work};
+use crate::store::{Batch, Change, Keep, NewEvent, Position, Scope, Search, State, Update, Work};
 
 macro_rules! script {
     ($flags:literal, $($file:literal),+) => {
@@ -18,6 +18,7 @@ macro_rules! script {
             include_str!("lua/prelude.lua"),
             include_str!("lua/rows.lua"),
             include_str!("lua/packs.lua"),
+            include_str!("lua/history.lua"),
             $(include_str!($file)),+
         )
     };
@@ -72,14 +73,19 @@ pub(super) fn commit(keys: &KeyNames, batch: &Batch, memory: Memory) -> Cmd {
     call.arg(batch.is_from_a_service())
         .arg(&batch.lease.to_be_bytes())
         .arg(millis(batch.lease_time));
-    for Work { endpoint, releases, updates, backlog_limit, accepts, claim } in &batch.work {
+    for Work { endpoint, pause, releases, updates, backlog_limit, accepts, claim, history_limit } in
+        &batch.work
+    {
         let releases: Vec<u8> = releases.iter().flat_map(|token| token.to_be_bytes()).collect();
-        call.arg(&**endpoint).arg(releases);
+        call.arg(&**endpoint)
+            .arg(pause.map_or("", |pause| if pause { "1" } else { "0" }))
+            .arg(releases);
         put_updates(&mut call, updates);
         call.arg(claim.events.min(u32::MAX as usize)).arg(claim.bytes).arg(claim.skips_lapsed);
         call.arg(if memory == Memory::Full { 0 } else { *backlog_limit });
         put_accepts(&mut call, accepts, memory);
         put_scopes(&mut call, accepts);
+        call.arg(history_limit.unwrap_or(u64::MAX));
     }
     call
 }
@@ -87,17 +93,21 @@ pub(super) fn commit(keys: &KeyNames, batch: &Batch, memory: Memory) -> Cmd {
 fn put_updates(call: &mut Cmd, updates: &[Update]) {
     let mut encoded = call.bufmut_for_next_arg(updates.len() * UPDATE_BYTES);
     for Update { key, fence, change } in updates {
-        let (state, token) = match fence {
-            Fence::Leased(token) => (State::Running, *token),
-            Fence::Dead => (State::Dead, 0),
-        };
+        let (state, token) = fence.parts();
         encoded.put_slice(&key.0);
         encoded.put_u8(state as u8);
         encoded.put_u64(token);
-        encoded.put_u8(change.code());
+        // No handler has a transaction here.
+        encoded.put_u8(change.code().to_ascii_lowercase());
     }
     drop(encoded);
     for update in updates {
+        if let Change::Keep(Keep { time, labels, note, .. }) = &update.change {
+            let mut encoded = call.bufmut_for_next_arg(24 + note.len());
+            encoded.put_f64(millis(*time) as f64);
+            labels.iter().for_each(|label| encoded.put_u64(*label));
+            encoded.put_slice(note);
+        }
         if let Change::Set { state, delay, attempts, lapses, reason, head } = &update.change {
             let head =
                 head.as_ref().map(|head| [&(head.len() as u32).to_be_bytes(), &head[..]].concat());
@@ -111,12 +121,12 @@ fn put_updates(call: &mut Cmd, updates: &[Update]) {
 fn put_accepts(call: &mut Cmd, accepts: &[NewEvent], memory: Memory) {
     let mut entries = call.bufmut_for_next_arg(accepts.len() * ENTRY_BYTES);
     let mut offset = 0;
-    for NewEvent { key, retention, payload, is_lookup, .. } in accepts {
+    for event @ NewEvent { key, payload, .. } in accepts {
         entries.put_slice(&key.0);
         entries.put_u32(offset as u32);
         entries.put_u32((LENGTH_BYTES + payload.head.len()) as u32);
         entries.put_u32(payload.body.len() as u32);
-        entries.put_f64(if *is_lookup { -1.0 } else { millis(*retention) as f64 });
+        entries.put_f64(event.retention_code() as f64);
         offset += LENGTH_BYTES + payload.size();
     }
     drop(entries);
@@ -147,10 +157,32 @@ fn accepts_size(accepts: &[NewEvent]) -> usize {
 
 /// `meta_fields` are the fields of the meta hash, which has `done:NAME` for each endpoint.
 pub(super) fn stats<'a>(keys: &KeyNames, meta_fields: impl Iterator<Item = &'a String>) -> Cmd {
+    for_all_endpoints(READ, "stats", keys, meta_fields)
+}
+
+pub(super) fn shed<'a>(keys: &KeyNames, meta_fields: impl Iterator<Item = &'a String>) -> Cmd {
+    for_all_endpoints(READ_AND_UNPACK, "shed", keys, meta_fields)
+}
+
+fn for_all_endpoints<'a>(
+    script: &str,
+    operation: &str,
+    keys: &KeyNames,
+    meta_fields: impl Iterator<Item = &'a String>,
+) -> Cmd {
     let endpoints: Vec<&str> =
         meta_fields.filter_map(|field| field.strip_prefix("done:")).collect();
-    let mut call = start(Cmd::new(), ["EVAL", READ], keys, endpoints.iter().copied());
-    call.arg("stats").arg(endpoints);
+    let mut call = start(Cmd::new(), ["EVAL", script], keys, endpoints.iter().copied());
+    call.arg(operation).arg(endpoints);
+    call
+}
+
+pub(super) fn search(keys: &KeyNames, endpoint: &str, search: Search) -> Cmd {
+    let (time, key) = search.before.unwrap_or((i64::MAX, Key([0; 16])));
+    let label = search.label.map_or(Vec::new(), |label| label.to_be_bytes().into());
+    let mut call = start(Cmd::new(), ["EVAL", READ], keys, [endpoint].into_iter());
+    call.arg("search").arg(endpoint).arg(label).arg(time).arg(&key.0);
+    call.arg(millis(search.least_age)).arg(search.limit.min(u32::MAX as usize));
     call
 }
 

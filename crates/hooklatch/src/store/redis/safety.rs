@@ -59,6 +59,12 @@ pub(super) fn risk(
     }
 }
 
+/// Whether history should give way. That is well before the warning, which is then about something else.
+pub(super) fn is_short_of_memory(memory: &Info) -> bool {
+    let most = memory.number("maxmemory");
+    most > 0 && memory.number("used_memory") > most / 10 * 7
+}
+
 /// From four fifths of `maxmemory` on, how full the server is, and how much of that is `keys`.
 pub(super) fn memory_warning(memory: &Info, keys: u64) -> Option<String> {
     let (used, most) = (memory.number("used_memory"), memory.number("maxmemory"));

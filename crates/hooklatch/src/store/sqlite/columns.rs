@@ -20,7 +20,8 @@ pub(super) use select_status;
 pub(super) fn status(found: &rusqlite::Row<'_>) -> Result<(i64, Row)> {
     let id: i64 = found.get(0)?;
     let mut columns = Columns { found, is_damaged: false };
-    let state = State::from_code(columns.get(2).unwrap_or_default()).unwrap_or(State::Dead);
+    let state =
+        State::from_code(columns.get::<u8>(2).unwrap_or_default().min(2)).unwrap_or(State::Dead);
     let lease: i64 = columns.get(4).unwrap_or_default();
     let row = Row {
         // The id stands in for a lost key, so that the row can still be named.
@@ -33,6 +34,8 @@ pub(super) fn status(found: &rusqlite::Row<'_>) -> Result<(i64, Row)> {
         reason: columns.get(7).flatten(),
         payload: Payload::default(),
         is_stale: false,
+        is_finished: false,
+        note: Default::default(),
         damage: columns.is_damaged.then(|| "a column of its row in SQLite is malformed".into()),
     };
     Ok((id, row))

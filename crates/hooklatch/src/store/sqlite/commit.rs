@@ -12,7 +12,7 @@ use super::meta::Meta;
 use super::rows::{Limits, Rows};
 use super::{format, log};
 use crate::store::error::FORMAT;
-use crate::store::{Batch, Payload, Receipt, Row, steps};
+use crate::store::{Batch, Payload, Receipt, Row, Work, steps};
 
 /// What a row and its index entries take beside the payload.
 const ROW_OVERHEAD: u64 = 256;
@@ -27,7 +27,7 @@ impl Database {
         let accepts = batch.work.iter().flat_map(|work| &work.accepts);
         let bytes = accepts.map(|event| event.payload.size() as u64 + ROW_OVERHEAD).sum();
         let mut limits =
-            Limits { is_full: bytes > 0 && !self.has_space(bytes)?, ..Limits::default() };
+            Limits { is_full: bytes > 0 && !self.make_space(bytes, clock)?, ..Limits::default() };
         let mut may_merge = true;
         let receipts = loop {
             match self.transact(batch, clock, &limits, may_merge) {
@@ -62,7 +62,7 @@ impl Database {
         if self.is_end_damaged {
             return Err(Error::DamagedEnd);
         }
-        if !self.has_space(0)? {
+        if !self.make_space(0, clock)? {
             return Err(Error::DiskFull);
         }
         let transaction =
@@ -70,6 +70,20 @@ impl Database {
         format::check(&transaction)?;
         Meta::read(&transaction)?.at(clock()).write(&transaction)?;
         Ok(transaction.commit()?)
+    }
+
+    /// Whether `bytes` of new events fit, if need be at the cost of the oldest history.
+    fn make_space(&mut self, bytes: u64, clock: &dyn Fn() -> SystemTime) -> Result<bool, Error> {
+        while !self.has_space(bytes)? {
+            let Some((endpoint, kept)) = self.oldest_history()? else { return Ok(false) };
+            let history_limit = Some(kept.unsigned_abs().saturating_sub(1 << 20));
+            let work = vec![Work { endpoint: endpoint.into(), history_limit, ..Work::default() }];
+            self.transact(&Batch { work, ..Batch::default() }, clock, &Limits::default(), false)?;
+            if self.oldest_history()?.is_some_and(|(_, left)| left == kept) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn transact(
@@ -88,7 +102,8 @@ impl Database {
         // The time is read under the lock, so that processes see it in one order.
         let stored = Meta::read(&transaction)?;
         let mut meta = stored.at(clock());
-        if found < FORMAT && batch.is_from_a_service() {
+        let is_current = found == FORMAT || batch.is_from_a_service();
+        if found < FORMAT && is_current {
             format::upgrade(&transaction, meta.clock.now)?;
         }
         keys.catch_up(&transaction, &meta)?;
@@ -99,7 +114,8 @@ impl Database {
         let mut receipts = Vec::with_capacity(batch.work.len());
         for work in &batch.work {
             let now = meta.clock.now;
-            let mut rows = Rows::open(&transaction, &mut keys, &mut meta, &work.endpoint, limits)?;
+            let mut rows =
+                Rows::open(&transaction, &mut keys, &mut meta, &work.endpoint, limits, is_current)?;
             rows.has_scopes = has_scopes;
             receipts.push(steps::commit(&mut rows, batch, work, now)?);
             has_scopes = rows.has_scopes;

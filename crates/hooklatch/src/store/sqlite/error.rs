@@ -16,6 +16,8 @@ pub(super) enum Error {
     Moved,
     #[error("its -wal or -shm file was deleted or replaced while it was open")]
     LogMoved,
+    #[error("it is in format 1, which has no pause: upgrade the service first")]
+    FormerFormat,
     #[error("the disk is full")]
     DiskFull,
     #[error("the payload of event {0} cannot be read")]
@@ -55,6 +57,7 @@ impl Error {
         let message = format!("{}: {self}{hint}", path.display());
         let kind = match self.code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Corrupt,
+            _ if matches!(self, Self::FormerFormat) => StoreError::Config,
             _ => StoreError::Unavailable,
         };
         match self {

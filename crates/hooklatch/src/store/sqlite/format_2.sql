@@ -29,3 +29,35 @@ CREATE TABLE parked (
     id     INTEGER NOT NULL,
     PRIMARY KEY (entity, id)
 ) STRICT, WITHOUT ROWID;
+
+-- More about each endpoint, for those that have been paused or keep history.
+CREATE TABLE extras (
+    id         INTEGER PRIMARY KEY,
+    is_paused  INTEGER NOT NULL,
+    kept       INTEGER NOT NULL,
+    kept_bytes INTEGER NOT NULL
+) STRICT;
+
+-- Finished events: see `history.rs`.
+CREATE TABLE history (
+    number       INTEGER PRIMARY KEY,
+    endpoint     INTEGER NOT NULL,
+    finished     INTEGER NOT NULL,
+    key          BLOB NOT NULL,
+    event        INTEGER NOT NULL, -- its id in `payloads`
+    attempts     INTEGER NOT NULL,
+    expires      INTEGER NOT NULL,
+    size         INTEGER NOT NULL,
+    note         BLOB NOT NULL,
+    key_label    INTEGER NOT NULL,
+    first_label  INTEGER NOT NULL,
+    second_label INTEGER NOT NULL
+) STRICT;
+CREATE INDEX history_by_time ON history (endpoint, finished, key);
+
+CREATE TABLE labels (
+    run    INTEGER NOT NULL,
+    label  INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (run, label, number)
+) STRICT, WITHOUT ROWID;

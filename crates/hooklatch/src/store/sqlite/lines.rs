@@ -38,6 +38,9 @@ impl Lines for Rows<'_> {
 
     fn forget_lanes(&mut self, turn: i64) -> Result<(), Error> {
         let delete = "DELETE FROM lanes INDEXED BY lanes_by_turn WHERE endpoint = ? AND turn <= ?";
+        if !self.is_current {
+            return Ok(());
+        }
         Ok(self.statement(delete)?.execute([self.endpoint, turn]).map(drop)?)
     }
 
@@ -54,6 +57,11 @@ impl Lines for Rows<'_> {
         Ok(())
     }
 
+    fn unpark(&mut self, entity: Key, id: i64) -> Result<(), Error> {
+        let mut delete = self.statement("DELETE FROM parked WHERE entity = ? AND id = ?")?;
+        Ok(delete.execute(params![entity.0, id]).map(drop)?)
+    }
+
     fn pass_on(&mut self, entity: Key) -> Result<Option<i64>, Error> {
         let free = "DELETE FROM holds WHERE entity = ? AND has_parked <= ?";
         if self.statement(free)?.execute(params![entity.0, false])? == 1 {
@@ -62,11 +70,9 @@ impl Lines for Rows<'_> {
         let mut first = self.statement("SELECT min(id) FROM parked WHERE entity = ?")?;
         let next: Option<i64> = first.query_row([entity.0], |row| row.get(0))?;
         match next {
-            Some(id) => self
-                .statement("DELETE FROM parked WHERE entity = ? AND id = ?")?
-                .execute(params![entity.0, id])?,
-            None => self.statement(free)?.execute(params![entity.0, true])?,
-        };
+            Some(id) => self.unpark(entity, id)?,
+            None => _ = self.statement(free)?.execute(params![entity.0, true])?,
+        }
         Ok(next)
     }
 

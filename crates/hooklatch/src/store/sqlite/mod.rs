@@ -5,6 +5,7 @@ mod commit;
 mod error;
 mod file;
 mod format;
+mod history;
 mod keys;
 mod lines;
 mod log;
@@ -25,9 +26,12 @@ use tokio::sync::Mutex;
 use self::error::Error;
 use self::file::Database;
 use self::format::Kind;
-use super::{Batch, Cause, Position, Receipt, Row, State, Stats, Store, StoreError, async_trait};
+use super::{
+    Batch, Cause, Position, Receipt, Row, Search, State, Stats, Store, StoreError, async_trait,
+};
 use crate::threads::Threads;
 
+type Slot = Arc<Mutex<Option<Database>>>;
 type SystemClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
 /// Keeps events in one SQLite file, through `kill -9` and power loss.
@@ -42,7 +46,9 @@ pub struct SqliteStore {
     upgraded_at: Option<SystemTime>,
     threads: Arc<Threads>,
     /// `None` after a failure. Opening the file again is how the store recovers.
-    database: Arc<Mutex<Option<Database>>>,
+    database: Slot,
+    /// For the history, so that a search delays no commit. It is opened on first use.
+    reader: Slot,
 }
 
 impl SqliteStore {
@@ -100,6 +106,7 @@ impl SqliteStore {
             upgraded_at: database.upgraded_at,
             clock: Arc::new(SystemTime::now),
             database: Arc::new(Mutex::new(Some(database))),
+            reader: Slot::default(),
         })
     }
 
@@ -107,8 +114,26 @@ impl SqliteStore {
         &self,
         job: impl FnOnce(&mut Database, &dyn Fn() -> SystemTime) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.on(&self.database, job).await
+    }
+
+    async fn read_history<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Database, SystemTime) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.on(&self.reader, |database, clock| {
+            database.log.check_in_place().and_then(|()| job(database, clock()))
+        })
+        .await
+    }
+
+    async fn on<T: Send + 'static>(
+        &self,
+        slot: &Slot,
+        job: impl FnOnce(&mut Database, &dyn Fn() -> SystemTime) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, StoreError> {
         // Callers wait here and not on a thread, so those that give up leave nothing behind.
-        let mut slot = self.database.clone().lock_owned().await;
+        let mut slot = slot.clone().lock_owned().await;
         let (path, kind, clock) = (self.path.clone(), self.kind, self.clock.clone());
         blocking(&self.threads, move || {
             let mut database =
@@ -135,7 +160,7 @@ impl Store for SqliteStore {
     }
 
     async fn stats(&self, _: usize) -> Result<Vec<Stats>, StoreError> {
-        self.with(|database, clock| Ok(database.stats(clock())?)).await
+        self.with(|database, clock| database.stats(clock())).await
     }
 
     async fn list(
@@ -150,9 +175,22 @@ impl Store for SqliteStore {
         self.with(move |database, _| Ok(database.list(&endpoint, state, after, limit)?)).await
     }
 
-    async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
+    async fn search(
+        &self,
+        _: usize,
+        endpoint: &str,
+        search: Search,
+    ) -> Result<Vec<Row>, StoreError> {
         let endpoint = endpoint.to_owned();
-        self.with(move |database, _| Ok(database.get(&endpoint, key)?)).await
+        self.read_history(move |database, now| database.search(&endpoint, &search, now)).await
+    }
+
+    async fn get(&self, _: usize, endpoint: &str, key: Key) -> Result<Option<Row>, StoreError> {
+        let [first, second] = [endpoint; 2].map(String::from);
+        match self.with(move |database, _| Ok(database.get(&first, key)?)).await? {
+            None => self.read_history(move |database, _| database.get_kept(&second, key)).await,
+            unfinished => Ok(unfinished),
+        }
     }
 
     fn upgraded_at(&self) -> Option<SystemTime> {

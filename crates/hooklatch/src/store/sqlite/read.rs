@@ -6,16 +6,27 @@ use hooklatch_providers::Key;
 use rusqlite::{OptionalExtension, Result, params};
 
 use super::columns::{self, select_status};
+use super::error::Error;
 use super::file::Database;
+use super::format;
 use super::meta::Meta;
 use crate::store::clock::between;
+use crate::store::error::FORMAT;
 use crate::store::{Position, Row, State, Stats};
 
 impl Database {
-    pub(super) fn stats(&mut self, system_time: SystemTime) -> Result<Vec<Stats>> {
+    pub(super) fn stats(&mut self, system_time: SystemTime) -> Result<Vec<Stats>, Error> {
         let warning = self.log.warning();
         let transaction = self.connection.transaction()?;
         let now = Meta::read(&transaction)?.at(system_time).clock.now;
+        let mut paused: Vec<String> = Vec::new();
+        if format::check(&transaction)? == FORMAT {
+            let query = "SELECT name FROM endpoints JOIN extras USING (id) WHERE is_paused";
+            paused = transaction
+                .prepare_cached(query)?
+                .query_map([], |found| found.get(0))?
+                .collect::<Result<_>>()?;
+        }
         let mut query = transaction.prepare_cached(
             "SELECT name, waiting, running, dead, done,
                 (SELECT min(accepted) FROM events INDEXED BY waiting_by_age WHERE endpoint = endpoints.id AND state = 0)
@@ -32,10 +43,11 @@ impl Database {
                 oldest_waiting: found
                     .get::<_, Option<i64>>(5)?
                     .map(|accepted| between(accepted, now)),
+                is_paused: paused.contains(&found.get(0)?),
                 warning: warning.clone(),
             })
         });
-        stats?.collect()
+        Ok(stats?.collect::<Result<_>>()?)
     }
 
     pub(super) fn list(

@@ -21,6 +21,10 @@ pub(super) struct Rows<'a> {
     pub(super) meta: &'a mut Meta,
     /// Whether any event in the file has a scope.
     pub(super) has_scopes: bool,
+    /// Whether the file is in format 2. Only the command works on one that is not.
+    pub(super) is_current: bool,
+    pub(super) extras: Extras,
+    stored_extras: Extras,
     name: &'a str,
     /// 0 until the endpoint has stored an event.
     pub(super) endpoint: i64,
@@ -38,6 +42,13 @@ pub(super) struct Limits {
     pub(super) damaged: HashMap<i64, Bytes>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Extras {
+    pub(super) is_paused: bool,
+    pub(super) kept: i64,
+    pub(super) kept_bytes: i64,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Counts {
     by_state: [i64; 3],
@@ -51,25 +62,47 @@ impl<'a> Rows<'a> {
         meta: &'a mut Meta,
         name: &'a str,
         limits: &'a Limits,
+        is_current: bool,
     ) -> Result<Self, Error> {
         let query = "SELECT id, waiting, running, dead, done FROM endpoints WHERE name = ?";
         let found = connection.prepare_cached(query)?.query_row([name], |row| row.try_into());
         let (endpoint, waiting, running, dead, done) = found.optional()?.unwrap_or_default();
         let counts = Counts { by_state: [waiting, running, dead], done };
+        let mut extras = Extras::default();
+        if is_current {
+            let mut query = connection
+                .prepare_cached("SELECT is_paused, kept, kept_bytes FROM extras WHERE id = ?")?;
+            let (is_paused, kept, kept_bytes) =
+                query.query_row([endpoint], |row| row.try_into()).optional()?.unwrap_or_default();
+            extras = Extras { is_paused, kept, kept_bytes };
+        }
+        let (has_scopes, stored_extras, stored_counts) = (false, extras, counts);
         Ok(Self {
             connection,
             keys,
             meta,
-            has_scopes: false,
+            has_scopes,
+            is_current,
+            extras,
+            stored_extras,
             name,
             endpoint,
             counts,
-            stored_counts: counts,
+            stored_counts,
             limits,
         })
     }
 
     pub(super) fn close(self) -> Result<(), Error> {
+        if self.extras != self.stored_extras {
+            let Extras { is_paused, kept, kept_bytes } = self.extras;
+            self.statement("INSERT OR REPLACE INTO extras VALUES (?, ?, ?, ?)")?.execute([
+                self.endpoint,
+                is_paused.into(),
+                kept,
+                kept_bytes,
+            ])?;
+        }
         if self.counts != self.stored_counts {
             let Counts { by_state: [waiting, running, dead], done } = self.counts;
             self.statement(
@@ -81,12 +114,28 @@ impl<'a> Rows<'a> {
     }
 
     /// Gives the endpoint its id, if it has none yet.
-    fn register(&mut self) -> Result<(), Error> {
+    pub(super) fn register(&mut self) -> Result<(), Error> {
         if self.endpoint == 0 {
             self.connection.execute("INSERT INTO endpoints (name) VALUES (?)", [self.name])?;
             self.endpoint = self.connection.last_insert_rowid();
         }
         Ok(())
+    }
+
+    /// Deletes an event, and leaves its payload.
+    pub(super) fn remove_row(&mut self, id: i64, was: State) -> Result<(), Error> {
+        self.counts.by_state[was as usize] -= 1;
+        self.counts.done += i64::from(was == State::Running);
+        self.statement("DELETE FROM events WHERE id = ?")?.execute([id])?;
+        if self.has_scopes {
+            self.statement("DELETE FROM scopes WHERE id = ?")?.execute([id])?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove_payload(&self, id: i64) -> Result<(), Error> {
+        let mut delete = self.statement("DELETE FROM payloads WHERE id = ?")?;
+        self.with_payload(id, || delete.execute([id]).map(drop))
     }
 
     /// Runs a statement on a payload, unless that is known to be damaged. Its pages then stay in use.
@@ -169,7 +218,9 @@ impl Table for Rows<'_> {
     fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<i64, Error> {
         self.register()?;
         let now = self.meta.clock.now;
-        let expires = now + millis(event.retention);
+        let earlier =
+            if event.is_replay { self.keys.find(self.connection, row.key)? } else { None };
+        let expires = earlier.map_or(0, |entry| entry.expires).max(now + millis(event.retention));
         let id = self.keys.insert(self.meta, row.key, expires);
         self.counts.by_state[row.state as usize] += 1;
 
@@ -227,13 +278,7 @@ impl Table for Rows<'_> {
     }
 
     fn remove(&mut self, id: i64, was: State) -> Result<(), Error> {
-        self.counts.by_state[was as usize] -= 1;
-        self.counts.done += i64::from(was == State::Running);
-        self.statement("DELETE FROM events WHERE id = ?")?.execute([id])?;
-        if self.has_scopes {
-            self.statement("DELETE FROM scopes WHERE id = ?")?.execute([id])?;
-        }
-        let mut delete = self.statement("DELETE FROM payloads WHERE id = ?")?;
-        self.with_payload(id, || delete.execute([id]).map(drop))
+        self.remove_row(id, was)?;
+        self.remove_payload(id)
     }
 }

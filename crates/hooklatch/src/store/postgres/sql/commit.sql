@@ -7,17 +7,22 @@ CREATE FUNCTION remove_events(INOUT change tallies, keys bytea[]) LANGUAGE plpgs
 DECLARE
     were_running bigint;
     were_dead bigint;
+    were_waiting bigint;
     ids bytea[];
     times bigint[];
 BEGIN
-    WITH removed AS (DELETE FROM events WHERE key = ANY (keys) RETURNING state, entity, occurred)
-    SELECT count(*) FILTER (WHERE state = 1), count(*) FILTER (WHERE state = 2),
-        array_agg(entity) FILTER (WHERE state = 1 AND entity IS NOT NULL),
-        array_agg(occurred) FILTER (WHERE state = 1 AND entity IS NOT NULL)
-    INTO were_running, were_dead, ids, times FROM removed;
+    WITH removed AS (
+        DELETE FROM events WHERE key = ANY (keys)
+        RETURNING state, entity, occurred, entity IS NOT NULL AND (state = 1 OR due < 0) AS held_entity
+    )
+    SELECT count(*) FILTER (WHERE state = 1), count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state = 0),
+        array_agg(entity) FILTER (WHERE held_entity),
+        array_agg(CASE state WHEN 1 THEN occurred END) FILTER (WHERE held_entity)
+    INTO were_running, were_dead, were_waiting, ids, times FROM removed;
     IF ids IS NOT NULL THEN
         change := hand_over(change, ids, times);
     END IF;
+    change.waiting := change.waiting - were_waiting;
     change.running := change.running - were_running;
     change.done := change.done + were_running;
     change.dead := change.dead - were_dead;
@@ -42,12 +47,14 @@ BEGIN
     END LOOP;
 END $$;
 
--- An action is 'd' to remove, 'r' to renew or 's' to set. The arrays from `states` on are for 's'.
+-- An action is 'd' to remove, 'r' to renew, 'h' to hasten, 's' to set, 'k' to keep, or 'K' to keep if a
+-- transaction has finished it. The arrays from `states` on are for 's', and from `keep_times` on for the last two.
 -- A verdict is 'y' for applied, 'g' for gone, 't' for taken or 'b' for busy.
 CREATE FUNCTION apply_updates(
     INOUT change tallies, OUT verdicts text, lease_time bigint,
     keys bytea[], fence_states smallint[], fence_leases bigint[], actions text[],
-    states smallint[], delays bigint[], attempt_counts bigint[], lapse_counts bigint[], reasons bytea[], heads bytea[]
+    states smallint[], delays bigint[], attempt_counts bigint[], lapse_counts bigint[], reasons bytea[], heads bytea[],
+    keep_times bigint[], first_labels bigint[], second_labels bigint[], notes bytea[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     target record;
@@ -56,6 +63,9 @@ DECLARE
     renewed bytea[] := '{}';
     freed bytea[] := '{}';
     sets integer := 0;
+    -- One for each of `keep_times`, or NULL where that is refused.
+    kept bytea[] := '{}';
+    dropping record;
 BEGIN
     FOR target IN
         SELECT u.n::integer, u.key, u.state, u.action, locked.is_finished, locked.accepted, locked.entity,
@@ -73,14 +83,27 @@ BEGIN
     LOOP
         sets := sets + (target.action = 's')::integer;
         codes[target.n] := coalesce(target.refusal, 'y');
+        IF target.action IN ('k', 'K') THEN
+            kept := array_append(kept,
+                CASE WHEN target.refusal IS NULL AND (target.action = 'k' OR target.is_finished) THEN target.key END);
+        ELSIF target.state = 3 THEN
+            dropping := drop_kept(change, ARRAY[target.key]);
+            change := dropping.change;
+            codes[target.n] := CASE dropping.dropped WHEN '{}' THEN 'g' ELSE 'y' END;
+        END IF;
         CONTINUE WHEN target.refusal IS NOT NULL;
-        IF target.action = 'd' THEN
+        IF target.action IN ('d', 'k') OR target.action = 'K' AND target.is_finished THEN
             removed := array_append(removed, target.key);
+        ELSIF target.action = 'h' THEN
+            UPDATE events SET due = change.clock WHERE key = target.key AND due > change.clock AND due < {parked};
+            change.timer_floor := least(change.timer_floor, change.clock);
         ELSIF target.action = 'r' THEN
             renewed := array_append(renewed, target.key);
-        ELSIF target.is_finished THEN
-            -- The handler's transaction has committed, so it is done whatever its worker has heard.
-            removed := array_append(removed, target.key);
+        ELSIF target.is_finished OR target.action = 'K' THEN
+            -- The worker is wrong about the handler's transaction. The lease lapses at once, with its
+            -- attempt given back, and the next claim says whether the event is finished.
+            UPDATE events SET due = change.clock, attempts = attempts - 1 WHERE key = target.key;
+            change.running_floor := least(change.running_floor, change.clock);
             codes[target.n] := 'g';
         ELSE
             UPDATE events SET state = states[sets], due = change.clock + delays[sets], lease = 0,
@@ -101,6 +124,9 @@ BEGIN
     IF freed <> '{}' THEN
         change := hand_over(change, freed, NULL);
     END IF;
+    IF kept <> '{}' AND 0 < ANY (keep_times) THEN
+        change := keep_events(change, kept, keep_times, first_labels, second_labels, notes);
+    END IF;
     IF removed <> '{}' THEN
         change := remove_events(change, removed);
     END IF;
@@ -110,31 +136,26 @@ END $$;
 -- Locks the events that a claim takes, and returns their keys in its order. A floor of NULL skips lapsed leases.
 CREATE FUNCTION pick_due(
     INOUT change tallies, INOUT claim_events bigint, INOUT claim_bytes bigint, OUT picked bytea[],
-    running_floor bigint, locked_entities bytea[]
+    running_floor bigint
 ) LANGUAGE plpgsql AS $$
 DECLARE
     candidate record;
-    finished bytea[] := '{}';
     last_turn bigint := -1;
 BEGIN
     picked := '{}';
     FOR candidate IN
         WITH lapsed AS (
-            SELECT key, state, due, entity, is_finished, octet_length(head) + octet_length(body) AS size FROM events
+            SELECT key, state, due, octet_length(head) + octet_length(body) AS size FROM events
             WHERE endpoint = change.endpoint AND state = 1 AND due BETWEEN running_floor AND change.clock
             ORDER BY due LIMIT claim_events FOR UPDATE SKIP LOCKED
         ), waiting AS (
-            SELECT key, state, due, entity, is_finished, octet_length(head) + octet_length(body) AS size FROM events
+            SELECT key, state, due, octet_length(head) + octet_length(body) AS size FROM events
             WHERE endpoint = change.endpoint AND state = 0 AND due BETWEEN change.ready_floor AND last_turn
             ORDER BY due LIMIT claim_events FOR UPDATE SKIP LOCKED
         )
         SELECT * FROM lapsed UNION ALL SELECT * FROM waiting ORDER BY state DESC, due
     LOOP
-        IF candidate.is_finished THEN
-            -- Its process died after the handler's transaction had committed.
-            CONTINUE WHEN candidate.entity IS NOT NULL AND candidate.entity <> ALL (locked_entities);
-            finished := array_append(finished, candidate.key);
-        ELSIF claim_events > 0 AND claim_bytes > 0 THEN
+        IF claim_events > 0 AND claim_bytes > 0 THEN
             picked := array_append(picked, candidate.key);
             claim_events := claim_events - 1;
             claim_bytes := claim_bytes - candidate.size;
@@ -142,12 +163,9 @@ BEGIN
             change.running := change.running + (candidate.state = 0)::integer;
         END IF;
     END LOOP;
-    IF finished <> '{}' THEN
-        change := remove_events(change, finished);
-    END IF;
 END $$;
 
--- No key is to be stored twice. A negative retention marks a lookup.
+-- No key is to be stored twice. A retention of -1 marks a lookup, and -2 a replay.
 -- An admission is 'l' for leased, 's' for leased and stale, 'w' for ready, 'p' for parked, 'd' for a
 -- duplicate or 'f' for full. The last three arrays are empty if they would hold only NULL.
 CREATE FUNCTION accept_events(
@@ -162,6 +180,7 @@ DECLARE
     holds text[];
     lanes bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(offered)]);
     turns record;
+    dropping record;
     dues bigint[];
     first_arrival bigint;
     leased bigint := 0;
@@ -169,9 +188,9 @@ DECLARE
 BEGIN
     codes := ARRAY(
         SELECT CASE
-            WHEN (SELECT k.expires FROM keys k WHERE k.key = o.key) > change.clock THEN 'd'
+            WHEN o.retention <> -2 AND (SELECT k.expires FROM keys k WHERE k.key = o.key) > change.clock THEN 'd'
             WHEN (SELECT true FROM events e WHERE e.key = o.key) THEN 'd'
-            WHEN o.retention < 0 THEN 'f'
+            WHEN o.retention = -1 THEN 'f'
             ELSE 'w'
         END
         FROM unnest(offered, retentions) WITH ORDINALITY AS o (key, retention, n) ORDER BY o.n);
@@ -183,10 +202,20 @@ BEGIN
         END LOOP;
     END IF;
 
+    IF -2 = ANY (retentions) THEN
+        -- Of two replays at once, only one can take the kept event.
+        dropping := drop_kept(change, ARRAY(
+            SELECT key FROM unnest(offered, retentions, codes) AS o (key, retention, code) WHERE retention = -2 AND code = 'w'));
+        change := dropping.change;
+        codes := ARRAY(
+            SELECT CASE WHEN retention = -2 AND code = 'w' AND key <> ALL (dropping.dropped) THEN 'f' ELSE code END
+            FROM unnest(offered, retentions, codes) AS o (key, retention, code));
+    END IF;
+
     -- In the order of the keys, or two replicas could deadlock on each other's copies. A key that
     -- another is inserting waits for that commit, and is then lost to it.
     WITH fresh AS (
-        SELECT * FROM unnest(offered, retentions, codes) AS o (key, retention, code) WHERE code = 'w'
+        SELECT * FROM unnest(offered, retentions, codes) AS o (key, retention, code) WHERE code = 'w' AND retention >= 0
     ), remembered AS (
         INSERT INTO keys AS k SELECT key, change.endpoint, change.clock + retention FROM fresh ORDER BY key
         ON CONFLICT (key) DO UPDATE SET expires = excluded.expires WHERE k.expires <= change.clock
@@ -250,9 +279,10 @@ END $$;
 -- One endpoint's work. It returns the claimed rows, and then one row with the rest of the receipt.
 CREATE FUNCTION commit_work(
     known_format integer, endpoint_name bytea, token bigint, lease_time bigint, releases bigint[],
-    claim_events bigint, claim_bytes bigint, skips_lapsed boolean, backlog_limit bigint,
+    claim_events bigint, claim_bytes bigint, skips_lapsed boolean, backlog_limit bigint, pause boolean, history_limit bigint,
     update_keys bytea[], fence_states smallint[], fence_leases bigint[], actions text,
     states smallint[], delays bigint[], attempt_counts bigint[], lapse_counts bigint[], reasons bytea[], new_heads bytea[],
+    keep_times bigint[], first_labels bigint[], second_labels bigint[], notes bytea[],
     accept_keys bytea[], retentions bigint[], heads bytea[], bodies bytea[], sizes bigint[],
     tenants bigint[], accept_entities bytea[], times bigint[]
 ) RETURNS TABLE (event events, is_stale boolean, verdicts text, admissions text, now bigint, next_due bigint)
@@ -265,7 +295,8 @@ DECLARE
     claimed record;
     admitted record;
     must_write boolean;
-    is_claiming boolean := claim_events > 0 AND claim_bytes > 0;
+    is_paused boolean;
+    is_claiming boolean;
     -- A storm of retries lines up faster than it is claimed, so that none waits long for its lane.
     most_timers bigint := claim_events + 256;
     locked bytea[] := '{}';
@@ -277,19 +308,33 @@ BEGIN
     totals := reading.totals;
     -- A duplicate writes too, so that its ack waits for a synchronous standby as its first copy did.
     must_write := reading.must_save_clock OR releases <> '{}' OR update_keys <> '{}' OR accept_keys <> '{}';
-    change := ROW(0, endpoint_name, 0, 0, 0, 0, 0, totals.ready_floor, NULL, NULL, NULL, NULL, NULL,
-        totals.clock, totals.clock_offset);
+    change := ROW(0, endpoint_name, 0, 0, 0, 0, 0, totals.ready_floor, NULL, NULL, NULL, NULL, NULL, NULL, 0,
+        totals.last_turn, totals.clock, totals.clock_offset);
+
+    IF pause THEN
+        INSERT INTO paused VALUES (endpoint_name) ON CONFLICT DO NOTHING;
+    ELSIF NOT pause THEN
+        DELETE FROM paused WHERE endpoint = endpoint_name;
+    END IF;
+    must_write := must_write OR pause IS NOT NULL;
+    is_paused := EXISTS (SELECT FROM paused WHERE endpoint = endpoint_name);
+    claim_events := CASE WHEN is_paused THEN 0 ELSE claim_events END;
+    is_claiming := claim_events > 0 AND claim_bytes > 0;
 
     IF is_claiming AND totals.timer_floor <= change.clock THEN
-        locked := ARRAY(SELECT entity FROM due_timers(change, totals.timer_floor, most_timers) WHERE entity IS NOT NULL);
+        locked := array_remove(ARRAY(
+            SELECT entity FROM events WHERE endpoint = endpoint_name AND state = 0
+            AND due BETWEEN totals.timer_floor AND change.clock ORDER BY due LIMIT most_timers), NULL);
     END IF;
     -- A running event's entity has a row, and so a floor. A dead letter's may have been swept.
     IF totals.entity_floor IS NOT NULL OR 2 = ANY (fence_states) THEN
-        locked := locked || ARRAY(SELECT entity FROM events WHERE key = ANY (update_keys) AND entity IS NOT NULL);
-        IF releases <> '{}' OR totals.running_floor <= change.clock THEN
+        locked := locked || ARRAY(
+            SELECT entity FROM events WHERE entity IS NOT NULL AND key = ANY (ARRAY(
+                SELECT key FROM unnest(update_keys, string_to_array(actions, NULL)) AS u (key, action) WHERE action <> 'r')));
+        IF releases <> '{}' THEN
             locked := locked || ARRAY(
                 SELECT entity FROM events WHERE endpoint = endpoint_name AND state = 1 AND due >= totals.running_floor
-                AND entity IS NOT NULL AND (lease = ANY (releases) OR is_finished AND due <= change.clock));
+                AND entity IS NOT NULL AND lease = ANY (releases));
         END IF;
     END IF;
     IF accept_entities <> '{}' OR locked <> '{}' THEN
@@ -302,24 +347,28 @@ BEGIN
     END IF;
     IF update_keys <> '{}' THEN
         updated := apply_updates(change, lease_time, update_keys, fence_states, fence_leases,
-            string_to_array(actions, NULL), states, delays, attempt_counts, lapse_counts, reasons, new_heads);
+            string_to_array(actions, NULL), states, delays, attempt_counts, lapse_counts, reasons, new_heads,
+            keep_times, first_labels, second_labels, notes);
         change := updated.change;
         verdicts := updated.verdicts;
     END IF;
 
     IF is_claiming AND least(totals.timer_floor, change.timer_floor) <= change.clock THEN
         timers := ARRAY(
-            SELECT key FROM due_timers(change, least(totals.timer_floor, change.timer_floor), most_timers)
-            WHERE entity IS NULL OR entity = ANY (locked));
+            SELECT key FROM (
+                SELECT key, entity FROM events WHERE endpoint = endpoint_name AND state = 0
+                AND due BETWEEN least(totals.timer_floor, change.timer_floor) AND change.clock
+                ORDER BY due LIMIT most_timers FOR UPDATE SKIP LOCKED
+            ) come_due WHERE entity IS NULL OR entity = ANY (locked));
         IF timers <> '{}' THEN
-            change := line_up(change, timers, true);
+            change := line_up(change, timers, 1);
         END IF;
         must_write := true;
     END IF;
 
     running_from := CASE WHEN NOT skips_lapsed THEN least(totals.running_floor, change.running_floor) END;
     IF is_claiming AND least(change.ready_floor, running_from) <= change.clock THEN
-        claimed := pick_due(change, claim_events, claim_bytes, running_from, locked);
+        claimed := pick_due(change, claim_events, claim_bytes, running_from);
         change := claimed.change;
         claim_events := claimed.claim_events;
         claim_bytes := claimed.claim_bytes;
@@ -357,12 +406,19 @@ BEGIN
         change := sweep_entities(change, totals.entity_floor, 1000 + cardinality(accept_keys));
         must_write := true;
     END IF;
-    IF must_write THEN
+    IF least(totals.history_floor, change.history_floor) IS NOT NULL THEN
+        change := trim_history(change, least(totals.history_floor, change.history_floor),
+            totals.kept_bytes + change.kept_bytes - history_limit, 500 + cardinality(update_keys));
+    END IF;
+    IF must_write OR change.kept_bytes <> 0 THEN
         PERFORM save_tally(change);
     END IF;
 
     now := change.clock;
-    IF change.ready_floor IS NOT NULL THEN
+    IF is_paused THEN
+        RETURN NEXT;
+        RETURN;
+    ELSIF change.ready_floor IS NOT NULL THEN
         next_due := first_turn(change);
     END IF;
     IF next_due IS NULL AND least(totals.timer_floor, change.timer_floor) IS NOT NULL THEN

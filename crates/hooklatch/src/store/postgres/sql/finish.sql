@@ -1,7 +1,7 @@
 -- Marks an event as done, inside its handler's transaction. The argument is `Event::lease`.
 --
 -- It fails, and so rolls the transaction back, unless that lease still holds. The event's row stays
--- locked until the transaction ends, so call it last. A later commit of a worker deletes the row.
+-- locked until the transaction ends, so call it last. A later commit of a worker removes the row.
 CREATE FUNCTION finish(event_lease text) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     event_key bytea := decode(split_part(event_lease, '.', 1), 'hex');

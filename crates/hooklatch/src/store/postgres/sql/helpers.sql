@@ -44,10 +44,13 @@ BEGIN
            min(running_floor) FILTER (WHERE endpoint = endpoint_name),
            min(age_floor) FILTER (WHERE endpoint = endpoint_name),
            min(key_floor) FILTER (WHERE endpoint = endpoint_name),
-           min(entity_floor) FILTER (WHERE endpoint = endpoint_name)
+           min(entity_floor) FILTER (WHERE endpoint = endpoint_name),
+           min(history_floor) FILTER (WHERE endpoint = endpoint_name),
+           coalesce(sum(kept_bytes) FILTER (WHERE endpoint = endpoint_name), 0),
+           max(last_turn) FILTER (WHERE endpoint = endpoint_name)
     INTO latest, totals.waiting, totals.running,
          totals.ready_floor, totals.timer_floor, totals.running_floor, totals.age_floor, totals.key_floor,
-         totals.entity_floor
+         totals.entity_floor, totals.history_floor, totals.kept_bytes, totals.last_turn
     FROM tallies;
 
     system_time := server_time();
@@ -68,7 +71,7 @@ CREATE FUNCTION save_tally(change tallies) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     place tid;
     -- As a constant, it would let the planner pick the index of lanes.
-    last_turn bigint := -1;
+    greatest_turn bigint := -1;
 BEGIN
     -- Taking the oldest refreshes each tally's floors in turn.
     SELECT ctid INTO place FROM tallies WHERE endpoint = change.endpoint
@@ -86,7 +89,7 @@ BEGIN
         accepted = t.accepted + change.accepted,
         ready_floor = (
             SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 0
-            AND due BETWEEN least(t.ready_floor, change.ready_floor) AND last_turn ORDER BY due LIMIT 1),
+            AND due BETWEEN least(t.ready_floor, change.ready_floor) AND greatest_turn ORDER BY due LIMIT 1),
         timer_floor = (
             SELECT due FROM events e WHERE e.endpoint = t.endpoint AND state = 0
             AND due >= least(t.timer_floor, change.timer_floor) AND due < {parked} ORDER BY due LIMIT 1),
@@ -102,6 +105,11 @@ BEGIN
         entity_floor = (
             SELECT expires FROM entities n WHERE n.endpoint = t.endpoint
             AND expires >= least(t.entity_floor, change.entity_floor) ORDER BY expires LIMIT 1),
+        history_floor = (
+            SELECT finished FROM history h WHERE h.endpoint = t.endpoint
+            AND finished >= least(t.history_floor, change.history_floor) ORDER BY finished LIMIT 1),
+        kept_bytes = t.kept_bytes + change.kept_bytes,
+        last_turn = change.last_turn,
         clock = change.clock,
         clock_offset = change.clock_offset
     WHERE t.ctid = place;

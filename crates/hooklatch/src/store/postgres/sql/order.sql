@@ -44,8 +44,8 @@ END $$;
 -- The `due` for an event in each of `lanes`, where NULL stands for one that is parked.
 CREATE FUNCTION take_turns(INOUT change tallies, lanes bigint[], OUT dues bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
-    -- With no event ready, turns start from the time, and so above the deleted rows of earlier ones.
-    front bigint := coalesce(first_turn(change), change.clock * 1024 - {parked});
+    -- With no event ready, turns go on from the last, and so above the deleted rows of earlier ones.
+    front bigint := coalesce(first_turn(change), change.last_turn, -{parked});
 BEGIN
     dues := ARRAY(
         SELECT CASE WHEN lane IS NULL THEN {parked} ELSE rank + greatest(front, max(last) OVER (PARTITION BY lane)) END
@@ -59,16 +59,17 @@ BEGIN
             ) ranked
         ) probed ORDER BY n);
     change.ready_floor := least(change.ready_floor, front);
+    change.last_turn := greatest(change.last_turn, (SELECT max(due) FROM unnest(dues) due WHERE due < 0));
 END $$;
 
 -- Makes these waiting events ready, or parks them. The caller has locked their entities.
-CREATE FUNCTION line_up(INOUT change tallies, keys bytea[], comes_again boolean) LANGUAGE plpgsql AS $$
+CREATE FUNCTION line_up(INOUT change tallies, keys bytea[], kind integer) LANGUAGE plpgsql AS $$
 DECLARE
     lanes bigint[];
     ids bytea[];
     turns record;
 BEGIN
-    SELECT array_agg(e.lane & -2 | comes_again::integer ORDER BY u.n), array_agg(e.entity ORDER BY u.n) INTO lanes, ids
+    SELECT array_agg(e.lane & -4 | kind ORDER BY u.n), array_agg(e.entity ORDER BY u.n) INTO lanes, ids
     FROM unnest(keys) WITH ORDINALITY AS u (key, n),
         LATERAL (SELECT lane, entity FROM events WHERE key = u.key LIMIT 1) e;
     turns := take_turns(change, ARRAY(
@@ -88,17 +89,8 @@ BEGIN
         SELECT parked.key FROM unnest(ids) AS u (id),
         LATERAL (SELECT key FROM events WHERE entity = u.id AND due = {parked} ORDER BY arrival LIMIT 1) parked);
     IF next_keys <> '{}' THEN
-        change := line_up(change, next_keys, false);
+        change := line_up(change, next_keys, 2);
     END IF;
-END $$;
-
--- Locks and returns the first events whose time has come.
-CREATE FUNCTION due_timers(change tallies, floor bigint, most bigint) RETURNS TABLE (key bytea, entity bytea)
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN QUERY SELECT e.key, e.entity FROM events e
-        WHERE e.endpoint = change.endpoint AND e.state = 0 AND e.due BETWEEN floor AND change.clock
-        ORDER BY e.due LIMIT most FOR UPDATE SKIP LOCKED;
 END $$;
 
 CREATE FUNCTION sweep_entities(INOUT change tallies, floor bigint, most bigint) LANGUAGE plpgsql AS $$

@@ -1,15 +1,16 @@
 -- Counts, listings and single rows.
 
 CREATE FUNCTION stats()
-RETURNS TABLE (endpoint bytea, waiting bigint, running bigint, dead bigint, done bigint, oldest_waiting bigint)
+RETURNS TABLE (endpoint bytea, waiting bigint, running bigint, dead bigint, done bigint, oldest_waiting bigint, is_paused boolean)
 LANGUAGE sql {settings} AS $$
     SELECT t.endpoint, t.waiting, t.running, t.dead, t.done, (
         SELECT ((read_totals(t.endpoint)).totals).clock - e.accepted FROM events e
-        WHERE e.endpoint = t.endpoint AND e.state = 0 AND e.accepted >= t.age_floor ORDER BY e.accepted LIMIT 1)
+        WHERE e.endpoint = t.endpoint AND e.state = 0 AND e.accepted >= t.age_floor ORDER BY e.accepted LIMIT 1),
+        t.endpoint IN (SELECT endpoint FROM paused)
     FROM (
         SELECT endpoint, sum(waiting)::bigint AS waiting, sum(running)::bigint AS running,
             sum(dead)::bigint AS dead, sum(done)::bigint AS done, min(age_floor) AS age_floor
-        FROM tallies GROUP BY endpoint HAVING sum(accepted) > 0
+        FROM tallies GROUP BY endpoint HAVING sum(accepted) > 0 OR endpoint IN (SELECT endpoint FROM paused)
     ) t
 $$;
 

@@ -16,7 +16,7 @@ CREATE TABLE events (
     attempts    bigint NOT NULL,
     lapses      bigint NOT NULL,
     accepted    bigint NOT NULL,
-    lane        bigint NOT NULL, -- its tenant's hash, plus 1 if it has lined up again
+    lane        bigint NOT NULL, -- its tenant's hash, plus 1 if it has lined up again, or 2 if it was parked
     occurred    bigint, -- nanoseconds, on the sender's clock
     arrival     bigint, -- orders the events about one entity
     entity      bytea,
@@ -53,6 +53,27 @@ CREATE TABLE keys (
 ) WITH (vacuum_truncate = false);
 CREATE INDEX keys_by_expiry ON keys (endpoint, expires);
 
+-- Finished events that are kept. A key can have several, if it was kept for longer than it was remembered.
+CREATE TABLE history (
+    key          bytea NOT NULL,
+    endpoint     bytea NOT NULL,
+    finished     bigint NOT NULL,
+    expires      bigint NOT NULL,
+    attempts     bigint NOT NULL,
+    first_label  bigint,
+    second_label bigint,
+    note         bytea NOT NULL,
+    head         bytea NOT NULL,
+    body         bytea NOT NULL
+) WITH (vacuum_truncate = false);
+ALTER TABLE history ALTER body SET STORAGE EXTERNAL;
+CREATE INDEX history_by_time ON history (endpoint, finished, key);
+CREATE INDEX history_by_key ON history (key);
+CREATE INDEX history_by_first_label ON history (first_label) WHERE first_label IS NOT NULL;
+CREATE INDEX history_by_second_label ON history (second_label) WHERE second_label IS NOT NULL;
+
+CREATE TABLE paused (endpoint bytea PRIMARY KEY);
+
 -- Each commit adds to one of its endpoint's tallies that no other has locked, so no row is hot. An
 -- endpoint's counts are their sums, and the store's clock is their latest.
 --
@@ -73,6 +94,9 @@ CREATE TABLE tallies (
     age_floor     bigint, -- of accepted, among waiting events
     key_floor     bigint, -- of expires
     entity_floor  bigint, -- of expires
+    history_floor bigint, -- of finished
+    kept_bytes    bigint NOT NULL DEFAULT 0,
+    last_turn     bigint,
     clock         bigint NOT NULL DEFAULT 0,
     clock_offset  bigint NOT NULL DEFAULT 0
 ) WITH (vacuum_truncate = false);

@@ -6,6 +6,8 @@ local leased_until = text(now + lease_time)
 
 local LEASED, LEASED_AND_STALE, QUEUED, DUPLICATE, FULL = 'l', 's', 'w', 'd', 'f'
 
+local LOOKUP, REPLAY = -1, -2
+
 local function is_open(claim)
   return claim.events > 0 and claim.bytes > 0
 end
@@ -84,11 +86,13 @@ local function accept(endpoint, entries, blob, encoded_scopes, claim, space)
   for n, key in ipairs(keys) do
     local entry = entries:sub((n - 1) * ENTRY_BYTES + 1, n * ENTRY_BYTES)
     local _, offset, head_bytes, body_bytes, retention = struct.unpack(ENTRY, entry)
-    if admitted[key] or statuses[n] or (expiries[n] and tonumber(expiries[n]) > now) then
+    local remembered_for, is_replay = expiries[n] and tonumber(expiries[n]) - now or 0, retention == REPLAY
+    if admitted[key] or statuses[n] or (remembered_for > 0 and not is_replay) then
       admissions[n] = DUPLICATE
-    elseif retention < 0 or #leased + #queued >= space then
+    elseif retention == LOOKUP or #leased + #queued >= space or (is_replay and not drop_kept(endpoint, { key })[key]) then
       admissions[n] = FULL
     else
+      retention = is_replay and math.max(remembered_for, 0) or retention
       if retention ~= last_retention then
         last_retention = retention
         expiry = text(now + retention)
@@ -144,6 +148,12 @@ end
 local function apply_work(endpoint)
   endpoint.has_scopes = call('EXISTS', endpoint.scopes, endpoint.entities) > 0
   endpoint.entity_by_id, endpoint.changed_entities = {}, {}
+  local pause = next_argument()
+  if pause ~= '' then
+    call('HSET', META, 'paused:' .. endpoint.name, pause)
+    call('HINCRBY', META, 'done:' .. endpoint.name, '0')
+    endpoint.is_paused, has_waiting = pause == '1', true
+  end
   local releases = next_argument()
   for at = 1, #releases, TOKEN_BYTES do
     release(endpoint, releases:sub(at, at + TOKEN_BYTES - 1))
@@ -151,6 +161,7 @@ local function apply_work(endpoint)
   local verdicts, finished = apply_updates(endpoint, next_argument(), leased_until)
 
   local claim = { events = next_number(), bytes = next_number() }
+  claim.events = endpoint.is_paused and 0 or claim.events
   local skips_lapsed = next_argument() == '1'
   local backlog_limit, entries, blob, scopes = next_number(), next_argument(), next_argument(), next_argument()
   local waiting, running = count(endpoint, WAITING), count(endpoint, RUNNING)
@@ -186,12 +197,13 @@ local function apply_work(endpoint)
     sweep_entities(endpoint, #admissions)
   end
   save_entities(endpoint)
+  trim_history(endpoint, next_number(), #verdicts + 500)
   close_endpoint(endpoint)
 
   local next_due = (waiting > 0 or has_waiting) and first_score(endpoint.by_due[WAITING]) or PARKED
-  next_due = next_due == PARKED and -1 or math.max(next_due, 0)
+  next_due = (next_due == PARKED or endpoint.is_paused) and -1 or math.max(next_due, 0)
   -- A duplicate counts as a write, so that the WAIT which follows covers its first copy.
-  local has_written = releases ~= '' or verdicts ~= '' or #claimed > 0 or admissions ~= ''
+  local has_written = pause ~= '' or releases ~= '' or verdicts ~= '' or #claimed > 0 or admissions ~= ''
   return { verdicts, admissions, claimed, next_due }, has_written
 end
 

@@ -16,7 +16,7 @@ local NO_TENANT, NO_ENTITY, NO_TIME = NO_SCOPE:sub(1, 8), NO_SCOPE:sub(1, 16), N
 local FREE, HELD, HAS_PARKED = '-', 'h', 'p'
 local TIMED_ENTITY_BYTES = 17
 
-local NEW, AGAIN = 'n', 'a'
+local NEW, AGAIN, UNPARKED = 'n', 'a', 'u'
 
 -- Whether the time in `scope` is before the latest of `entity`, which must have one.
 local function is_earlier(scope, entity)
@@ -160,6 +160,14 @@ local function unpark(endpoint, id)
   return members[2] and HAS_PARKED or HELD, members[1]:sub(-KEY_BYTES)
 end
 
+-- For a parked event that is purged.
+local function leave_parked(endpoint, key)
+  local scopes, ids = read_scopes(endpoint, { key })
+  if ids[1] then
+    call('ZREM', endpoint.parked, ids[1] .. scopes[1]:sub(41) .. key)
+  end
+end
+
 -- What `entity` is to remember once the event of `scope` is done: a time, and until when.
 local function latest_after(entity, scope)
   if #entity == 1 then
@@ -181,7 +189,7 @@ local function hand_over(endpoint, keys, are_done)
       end
       if next_key then
         next_keys[#next_keys + 1] = next_key
-        lanes[#lanes + 1] = lane_of(scope, NEW)
+        lanes[#lanes + 1] = lane_of(scope, UNPARKED)
       end
       if are_done and scope:sub(25, 32) ~= NO_TIME then
         set_entity(endpoint, id, hold .. latest_after(entity, scope))

@@ -72,7 +72,7 @@ local function open_pack(endpoint, token)
   return is_pack(status) and { status = status, finished = {}, finished_count = 0 }
 end
 
--- Whether the event was in the pack.
+-- Where the event's entry is, or false if it was not in the pack.
 local function finish_in_pack(pack, key)
   local at = pack.status:find(key, PACK_HEADER_BYTES + 1, true)
   if not at or (at - PACK_HEADER_BYTES) % ENTRY_BYTES ~= 1 or pack.finished[at] then
@@ -80,7 +80,7 @@ local function finish_in_pack(pack, key)
   end
   pack.finished[at] = true
   pack.finished_count = pack.finished_count + 1
-  return true
+  return at
 end
 
 local function close_pack(endpoint, token, pack)

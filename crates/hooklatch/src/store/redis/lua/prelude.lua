@@ -1,12 +1,12 @@
 -- What every script starts with: its arguments, the format and the clock.
 --
--- KEYS: meta, wake, absent, and then eleven for each endpoint.
+-- KEYS: meta, wake, absent, and then fourteen for each endpoint.
 -- ARGV: this release's format, the number of partitions, this one's number, and then the script's own.
 
 local call = redis.call
 local META, WAKE = KEYS[1], KEYS[2]
 local FORMAT, PARTITIONS, PARTITION = ARGV[1], ARGV[2], ARGV[3]
-local ENDPOINTS = (#KEYS - 3) / 11
+local ENDPOINTS = (#KEYS - 3) / 14
 
 local last_argument = 3
 local function next_argument()

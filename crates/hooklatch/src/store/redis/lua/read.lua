@@ -12,6 +12,7 @@ local function stats()
       count(endpoint, DEAD),
       call('HGET', META, 'done:' .. endpoint.name) or 0,
       now - (first_score(endpoint.ages) or now),
+      endpoint.is_paused and 1 or 0,
     }
   end
   return { reply, keys }
@@ -35,7 +36,7 @@ local function get(endpoint, key)
   if not reply then
     unpack_due(endpoint, '+inf')
   end
-  return reply or find(endpoint, key) or {}
+  return reply or find(endpoint, key) or reply_with_kept({}, endpoint, key, true)
 end
 
 -- Lua's own `>` follows the locale, and a sorted set goes by bytes.
@@ -81,14 +82,51 @@ local function list(endpoint, state, after_due, after_key, limit)
   return reply
 end
 
+local function search(endpoint, label, before_time, before_key, least_age, limit)
+  if before_time > now - least_age then
+    before_time, before_key = now - least_age + 1, ''
+  end
+  local members, reply = {}, {}
+  if label ~= '' and before_time > 0 then
+    local before = '(' .. label .. struct.pack('>d', before_time) .. before_key
+    members = call('ZRANGE', endpoint.labels, before, '[' .. label, 'BYLEX', 'REV', 'LIMIT', '0', text(limit))
+  elseif label == '' and limit > 0 then
+    local count = rank_after(endpoint.kept, text(before_time), before_key)
+    if count > 0 and call('ZRANGE', endpoint.kept, count - 1, count - 1)[1] == before_key then
+      count = count - 1
+    end
+    local later = call('ZCARD', endpoint.kept) - count
+    members = call('ZRANGE', endpoint.kept, later, later + limit - 1, 'REV')
+  end
+  for _, member in ipairs(members) do
+    reply_with_kept(reply, endpoint, member:sub(-KEY_BYTES), false)
+  end
+  return reply
+end
+
+-- Drops some of each endpoint's oldest history, for a server that is short of memory. Returns how many.
+local function shed()
+  local dropped = 0
+  for number = 1, ENDPOINTS do
+    local endpoint = open_endpoint(number, next_argument())
+    dropped = dropped + trim_history(endpoint, endpoint.kept_bytes * 0.9, 5000)
+    close_endpoint(endpoint)
+  end
+  return dropped
+end
+
 local operation = next_argument()
 if operation == 'stats' then
   return stats()
+elseif operation == 'shed' then
+  return shed()
 end
 local endpoint = open_endpoint(1, next_argument())
 local reply
 if operation == 'get' then
   reply = get(endpoint, next_argument())
+elseif operation == 'search' then
+  reply = search(endpoint, next_argument(), next_number(), next_argument(), next_number(), next_number())
 else
   reply = list(endpoint, next_number(), next_argument(), next_argument(), next_number())
 end

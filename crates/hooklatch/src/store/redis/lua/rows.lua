@@ -17,15 +17,16 @@ local function body_field(key)
 end
 
 -- An entry finds an event in a blob of payloads: its key, its offset, the bytes before its body,
--- the bytes of its body, and its retention, which is negative for a key that is only looked up.
+-- the bytes of its body, and its retention, which is -1 for a lookup and -2 for a replay.
 local ENTRY, ENTRY_BYTES = '>c16I4I4I4d', 36
 
 -- Set when an event starts to wait, so that other processes are woken.
 local has_waiting = false
 
 local function open_endpoint(number, name)
-  local at = 11 * number - 8
-  local packed = tonumber(call('HGET', META, 'packed:' .. name)) or 0
+  local at = 14 * number - 11
+  local stored = call('HMGET', META, 'packed:' .. name, 'kept:' .. name, 'paused:' .. name)
+  local packed, kept_bytes = tonumber(stored[1]) or 0, tonumber(stored[2]) or 0
   return {
     name = name,
     by_due = { [WAITING] = KEYS[at + 1], [RUNNING] = KEYS[at + 2], [DEAD] = KEYS[at + 3] },
@@ -37,6 +38,12 @@ local function open_endpoint(number, name)
     lanes = KEYS[at + 9],
     parked = KEYS[at + 10],
     entities = KEYS[at + 11],
+    history = KEYS[at + 12],
+    kept = KEYS[at + 13],
+    labels = KEYS[at + 14],
+    kept_bytes = kept_bytes,
+    stored_kept_bytes = kept_bytes,
+    is_paused = stored[3] == '1',
     -- How many more events are running than the sorted set has members: see packs.lua.
     packed = packed,
     stored_packed = packed,
@@ -44,6 +51,9 @@ local function open_endpoint(number, name)
 end
 
 local function close_endpoint(endpoint)
+  if endpoint.kept_bytes ~= endpoint.stored_kept_bytes then
+    call('HSET', META, 'kept:' .. endpoint.name, text(endpoint.kept_bytes))
+  end
   if endpoint.packed ~= endpoint.stored_packed then
     call('HSET', META, 'packed:' .. endpoint.name, text(endpoint.packed))
   end

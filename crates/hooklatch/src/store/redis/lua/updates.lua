@@ -1,9 +1,9 @@
 -- The parts of a batch that change stored events: releases and updates.
 
 -- An update is a key, the state and the lease that its fence asks for, and what to do. The values
--- of each SET are arguments of their own.
+-- of each SET and KEEP are arguments of their own.
 local UPDATE, UPDATE_BYTES = '>c16Bc8c1', 26
-local REMOVE, RENEW, SET = 'd', 'r', 's'
+local REMOVE, RENEW, SET, KEEP, HASTEN = 'd', 'r', 's', 'k', 'h'
 local APPLIED, GONE, TAKEN = 'y', 'g', 't'
 
 local function release(endpoint, token)
@@ -32,6 +32,28 @@ local function read_set()
   }
 end
 
+-- `nil` if it is kept for no time.
+local function read_keep(key)
+  local encoded = next_argument()
+  local time, first, second, note_at = struct.unpack('>dc8c8', encoded)
+  return time > 0 and { key = key, time = time, first = first, second = second, note = encoded:sub(note_at) } or nil
+end
+
+local function fill_from_pack(endpoint, keep, token, pack, at)
+  pack.blob = pack.blob or call('HGET', endpoint.payloads, token) or ''
+  local _, offset, head_bytes, body_bytes = struct.unpack(ENTRY, pack.status, at)
+  local body_at = offset + head_bytes
+  keep.head, keep.body, keep.attempts = pack.blob:sub(offset + 1, body_at), pack.blob:sub(body_at + 1, body_at + body_bytes), 1
+  return keep
+end
+
+local function fill_from_row(endpoint, keep, status)
+  local payload, body = read_payload(endpoint, keep.key)
+  keep.head, keep.body = payload:sub(1, head_end(payload)), payload:sub(head_end(payload) + 1) .. body
+  keep.attempts = select(3, struct.unpack(STATUS, status))
+  return keep
+end
+
 local function set_row(endpoint, key, status, set)
   move_row(endpoint, key, status, set.state, now + set.delay, set.attempts, set.lapses, set.reason)
   if set.head ~= '' then
@@ -53,21 +75,30 @@ local function find_statuses(endpoint, keys)
 end
 
 -- Applies the updates that need a row. Returns how many events they finished.
-local function update_rows(endpoint, updates, keys, verdicts, leased_until)
+local function update_rows(endpoint, updates, keys, verdicts, kept, leased_until)
   local statuses = find_statuses(endpoint, keys)
-  local removed, renewed = { [RUNNING] = {}, [DEAD] = {} }, {}
+  local removed, renewed = { [WAITING] = {}, [RUNNING] = {}, [DEAD] = {} }, {}
   for n, update in ipairs(updates) do
     local key, status = keys[n], statuses[n]
     -- A dead letter whose status is damaged can still be replayed or purged.
     if update.state == DEAD and call('ZSCORE', endpoint.by_due[DEAD], key) then
       status = checked_status(status, DEAD)
     end
-    if not status then
+    if update.state == DONE then
+      verdicts[update.number] = drop_kept(endpoint, { key })[key] and APPLIED or GONE
+    elseif not status then
       verdicts[update.number] = GONE
     elseif #status < STATUS_BYTES or status:byte() ~= update.state or status:sub(2, 9) ~= update.token then
       verdicts[update.number] = TAKEN
     elseif update.action == REMOVE then
       table.insert(removed[update.state], key)
+      kept[#kept + 1] = update.keep and fill_from_row(endpoint, update.keep, status) or nil
+      update.due = update.state == WAITING and tonumber(call('ZSCORE', endpoint.by_due[WAITING], key))
+    elseif update.action == HASTEN then
+      if tonumber(call('ZSCORE', endpoint.by_due[WAITING], key)) ~= PARKED then
+        call('ZADD', endpoint.by_due[WAITING], 'XX', 'LT', now_text, key)
+        has_waiting = true
+      end
     elseif update.action == RENEW then
       push_pair(renewed, leased_until, key)
     else
@@ -77,6 +108,11 @@ local function update_rows(endpoint, updates, keys, verdicts, leased_until)
   call_all('ZADD', endpoint.by_due[RUNNING], renewed)
   delete_rows(endpoint, RUNNING, removed[RUNNING])
   delete_rows(endpoint, DEAD, removed[DEAD])
+  delete_rows(endpoint, WAITING, removed[WAITING])
+  call_all('ZREM', endpoint.ages, removed[WAITING])
+  if #removed[WAITING] > 0 and count(endpoint, WAITING) == 0 then
+    call('ZREMRANGEBYSCORE', endpoint.lanes, '-inf', '0')
+  end
   return #removed[RUNNING]
 end
 
@@ -85,8 +121,13 @@ end
 local function update_scopes(endpoint, done, updates, keys, verdicts)
   local stopped, purged = {}, {}
   for n, update in ipairs(updates) do
-    if verdicts[update.number] == APPLIED and update.action == REMOVE then
+    if verdicts[update.number] == APPLIED and update.action == REMOVE and update.state ~= DONE then
       table.insert(update.state == RUNNING and done or purged, keys[n])
+      if update.due == PARKED then
+        leave_parked(endpoint, keys[n])
+      elseif update.due and update.due < 0 then
+        table.insert(stopped, keys[n])
+      end
     elseif verdicts[update.number] == APPLIED and update.action == SET and update.state == RUNNING then
       table.insert(stopped, keys[n])
     end
@@ -100,7 +141,7 @@ end
 -- Returns a letter for each update's verdict, and how many events were finished.
 local function apply_updates(endpoint, encoded, leased_until)
   local verdicts, packs = {}, {}
-  local row_updates, row_keys, done = {}, {}, {}
+  local row_updates, row_keys, done, kept = {}, {}, {}, {}
   for number = 1, #encoded / UPDATE_BYTES do
     local key, state, token, action = struct.unpack(UPDATE, encoded, (number - 1) * UPDATE_BYTES + 1)
     if packs[token] == nil then
@@ -108,14 +149,20 @@ local function apply_updates(endpoint, encoded, leased_until)
     end
     local pack = state == RUNNING and packs[token]
     verdicts[number] = APPLIED
-    if pack and action == REMOVE and finish_in_pack(pack, key) then
+    local keep
+    if action == KEEP then
+      keep, action = read_keep(key), REMOVE
+    end
+    local entry_at = pack and action == REMOVE and finish_in_pack(pack, key)
+    if entry_at then
       done[#done + 1] = key
+      kept[#kept + 1] = keep and fill_from_pack(endpoint, keep, token, pack, entry_at)
     else
       if pack then
         pack.needs_rows = true
       end
       local set = action == SET and read_set()
-      row_updates[#row_updates + 1] = { number = number, state = state, token = token, action = action, set = set }
+      row_updates[#row_updates + 1] = { number = number, state = state, token = token, action = action, set = set, keep = keep }
       row_keys[#row_keys + 1] = key
     end
   end
@@ -131,7 +178,10 @@ local function apply_updates(endpoint, encoded, leased_until)
     end
   end
   if #row_keys > 0 then
-    finished = finished + update_rows(endpoint, row_updates, row_keys, verdicts, leased_until)
+    finished = finished + update_rows(endpoint, row_updates, row_keys, verdicts, kept, leased_until)
+  end
+  if #kept > 0 then
+    keep_events(endpoint, kept)
   end
   if endpoint.has_scopes then
     update_scopes(endpoint, done, row_updates, row_keys, verdicts)

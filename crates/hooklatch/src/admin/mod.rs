@@ -1,0 +1,7 @@
+//! Seeing and repairing what is stored. None of it needs a running worker, but for `submit`.
+
+mod find;
+mod repair;
+mod submit;
+
+pub use self::submit::{SubmitError, Submitted};
