@@ -95,7 +95,7 @@ async fn repair_a_dead_letter(store: &str) {
         json!({"replayed": 1})
     );
     assert_eq!(idle(&inbox).await.done, 1);
-    let counts = json!([{"endpoint": "fanvue", "waiting": 0, "running": 0, "dead": 0, "done": 1, "oldest_waiting_seconds": null}]);
+    let counts = json!([{"endpoint": "fanvue", "waiting": 0, "running": 0, "dead": 0, "done": 1, "oldest_waiting_seconds": null, "paused": false, "warning": null}]);
     assert_eq!(run("stats --json", "").await.json(), counts);
     for words in [
         format!("events replay {key}"),

@@ -22,7 +22,7 @@ pub struct Sender {
     endpoint_id: Option<String>,
 }
 
-fn provider_parser() -> impl TypedValueParser<Value = Provider> {
+pub fn provider_parser() -> impl TypedValueParser<Value = Provider> {
     let names = Provider::built_in().into_iter().map(|provider| provider.name()).chain(["svix"]);
     // Svix is the one provider that is not in the list.
     PossibleValuesParser::new(names).map(|name| {

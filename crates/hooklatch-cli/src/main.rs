@@ -45,6 +45,12 @@ enum Command {
     Verify(verify::Args),
     Stats(store::stats::Args),
     Events(store::events::Args),
+    /// Start no more of an endpoint's handlers, on any replica. Events are still acked and stored
+    Pause(store::pause::Args),
+    /// End an endpoint's pause
+    Resume(store::pause::Args),
+    Dashboard(store::dashboard::Args),
+    Submit(store::submit::Args),
     Forward(store::forward::Args),
     Schema(store::schema::Args),
 }
@@ -59,6 +65,10 @@ async fn main() -> ExitCode {
         Command::Verify(args) => args.run(output),
         Command::Stats(args) => args.run(output).await,
         Command::Events(args) => args.run(output).await,
+        Command::Pause(args) => args.run(output, true).await,
+        Command::Resume(args) => args.run(output, false).await,
+        Command::Dashboard(args) => args.run(output).await,
+        Command::Submit(args) => args.run(output).await,
         Command::Forward(args) => args.run(output).await,
         Command::Schema(args) => args.run(output),
     };

@@ -1,19 +1,21 @@
 use std::io::{self, IsTerminal};
 
-use hooklatch::{Cursor, Filter, Inbox, Key, State};
+use hooklatch::{Cursor, Key, State};
 use http::uri::PathAndQuery;
 use serde_json::json;
 
+use super::selection::{Narrowing, Selection};
 use super::{Location, view};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Output};
 
-/// List, show, replay and purge stored events. Safe beside a running service
+/// Find, show, replay, hasten and purge stored events. Safe beside a running service
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   export STORE=sqlite:webhooks.db
   hooklatch events list
+  hooklatch events list --id evt_123
   hooklatch events show 5f0c9b0e3a6d4c1f8e2b7a9d0c3e6f14
   hooklatch events replay --all --endpoint fanvue --type 'creator.payment.*'
   hooklatch events purge 5f0c9b0e3a6d4c1f8e2b7a9d0c3e6f14 --yes")]
@@ -26,11 +28,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List dead letters, or events in another state
+    /// List dead letters or, given --id, --key, --entity or --state, other events
     List {
-        /// Which events
-        #[arg(long, value_enum, default_value_t = StateArg::Dead)]
-        state: StateArg,
         #[command(flatten)]
         narrowing: Narrowing,
         /// The most events to list
@@ -48,7 +47,7 @@ enum Action {
         #[arg(long, conflicts_with = "json")]
         raw: bool,
     },
-    /// Give dead letters a fresh set of attempts. The running service handles them
+    /// Run dead or finished events again, under the same key. The running service handles them
     Replay {
         #[command(flatten)]
         selection: Selection,
@@ -56,7 +55,12 @@ enum Action {
         #[arg(long, value_parser = absolute_path)]
         path: Option<PathAndQuery>,
     },
-    /// Delete dead letters for good
+    /// Run waiting events now, and not at their next retry
+    Run {
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Delete events for good
     Purge {
         #[command(flatten)]
         selection: Selection,
@@ -64,35 +68,6 @@ enum Action {
         #[arg(long, short)]
         yes: bool,
     },
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum StateArg {
-    Dead,
-    Waiting,
-    Running,
-}
-
-#[derive(clap::Args)]
-struct Narrowing {
-    /// Only this endpoint's events
-    #[arg(long, value_name = "NAME")]
-    endpoint: Option<String>,
-    /// Only events of this type, where * stands for any text
-    #[arg(long = "type", value_name = "PATTERN")]
-    event_type: Option<String>,
-}
-
-#[derive(clap::Args)]
-struct Selection {
-    /// The keys of the dead letters, from `events list`
-    #[arg(value_name = "KEY", conflicts_with_all = ["all", "endpoint", "event_type"])]
-    keys: Vec<Key>,
-    /// Every dead letter that fits --endpoint and --type
-    #[arg(long)]
-    all: bool,
-    #[command(flatten)]
-    narrowing: Narrowing,
 }
 
 fn absolute_path(text: &str) -> std::result::Result<PathAndQuery, &'static str> {
@@ -106,22 +81,17 @@ impl Args {
     pub async fn run(self, output: Output) -> Result {
         let inbox = self.location.open().await?;
         match self.action {
-            Action::List { state, narrowing, limit, after } => {
-                let state = match state {
-                    StateArg::Dead => State::Dead,
-                    StateArg::Waiting => State::Waiting,
-                    StateArg::Running => State::Running,
-                };
-                let mut filter = narrowing.filter(&inbox).await?.state(state).after(after);
+            Action::List { narrowing, limit, after } => {
+                let mut filter = narrowing.for_listing(&inbox).await?.after(after);
                 let mut records = Vec::new();
-                // Under a type filter, a page can be short and still not be the last.
+                // A page can be short and still not be the last.
                 loop {
                     filter.limit = usize::from(limit) - records.len();
                     let page = inbox.list(&filter).await?;
                     records.extend(page.records);
                     filter.after = page.next;
                     if page.next.is_none() || records.len() == usize::from(limit) {
-                        return view::page(output, state, &records, page.next);
+                        return view::page(output, filter.state, &records, page.next);
                     }
                 }
             }
@@ -139,77 +109,44 @@ impl Args {
                 }
             }
             Action::Replay { selection, path } => {
-                let count = inbox.replay(&selection.resolve(&inbox).await?, path).await?;
-                output.print(json!({"replayed": count}), || {
-                    format!("Replayed {}.", dead_letters(count))
+                let mut count = 0;
+                for filter in selection.resolve(&inbox, &[State::Dead, State::Done]).await? {
+                    count += inbox.replay_all(&filter, path.clone()).await?;
+                }
+                output.print(json!({"replayed": count}), || format!("Replayed {}.", events(count)))
+            }
+            Action::Run { selection } => {
+                let mut count = 0;
+                for filter in selection.resolve(&inbox, &[State::Waiting]).await? {
+                    count += inbox.run_now(&filter).await?;
+                }
+                output.print(json!({"hastened": count}), || {
+                    format!("Made {} due now.", events(count))
                 })
             }
             Action::Purge { selection, yes } => {
-                let keys = selection.resolve(&inbox).await?;
-                if !yes && !keys.is_empty() {
+                let filters = selection.resolve(&inbox, &[State::Dead, State::Done]).await?;
+                let (mut found, mut count) = (0, 0);
+                for filter in filters.iter().filter(|_| !yes) {
+                    found += inbox.count(filter).await?;
+                }
+                if found > 0 {
                     confirm(&format!(
                         "Delete {} for good? The sender does not resend.",
-                        dead_letters(keys.len())
+                        events(found)
                     ))?;
                 }
-                let count = inbox.purge(&keys).await?;
-                output
-                    .print(json!({"purged": count}), || format!("Purged {}.", dead_letters(count)))
+                for filter in filters.iter().filter(|_| yes || found > 0) {
+                    count += inbox.purge_all(filter).await?;
+                }
+                output.print(json!({"purged": count}), || format!("Purged {}.", events(count)))
             }
         }
     }
 }
 
-impl Narrowing {
-    /// A mistyped endpoint is an error, since an empty list would look like good news.
-    async fn filter(self, inbox: &Inbox) -> Result<Filter> {
-        let known: Vec<String> =
-            inbox.stats().await?.into_iter().map(|stats| stats.endpoint).collect();
-        if let Some(endpoint) = self.endpoint.as_ref().filter(|endpoint| !known.contains(endpoint))
-        {
-            return Err(Failure::No(format!(
-                "no event was ever stored for {endpoint:?}. The store has {known:?}"
-            )));
-        }
-        let mut filter = Filter::default().limit(1000);
-        (filter.endpoint, filter.event_type) = (self.endpoint, self.event_type);
-        Ok(filter)
-    }
-}
-
-impl Selection {
-    /// All keys are gathered before any is changed, or a replayed event could die again and be listed anew.
-    async fn resolve(mut self, inbox: &Inbox) -> Result<Vec<Key>> {
-        if self.keys.is_empty() && !self.all {
-            return Err(Failure::Usage("give the keys from `events list`, or --all".into()));
-        }
-        for key in &self.keys {
-            match inbox.show(*key).await?.map(|record| record.state) {
-                Some(State::Dead) => {}
-                Some(state) => {
-                    return Err(Failure::No(format!(
-                        "{key} is {state}, not a dead letter. Nothing was changed"
-                    )));
-                }
-                None => {
-                    return Err(Failure::No(format!(
-                        "{key} is done, purged or unknown. Nothing was changed"
-                    )));
-                }
-            }
-        }
-        let mut filter = self.narrowing.filter(inbox).await?;
-        while self.all {
-            let page = inbox.list(&filter).await?;
-            self.keys.extend(page.records.iter().map(|record| record.event.key()));
-            (filter.after, self.all) = (page.next, page.next.is_some());
-        }
-        Ok(self.keys)
-    }
-}
-
-fn dead_letters(count: usize) -> String {
-    format!("{count} dead letter{}", if count == 1 { "" } else { "s" })
+fn events(count: usize) -> String {
+    format!("{count} event{}", if count == 1 { "" } else { "s" })
 }
 
 fn confirm(question: &str) -> Result {

@@ -1,12 +1,16 @@
 //! The commands that work on a store.
 
+pub mod dashboard;
 pub mod events;
 pub mod forward;
+pub mod pause;
 pub mod schema;
+mod selection;
 pub mod stats;
+pub mod submit;
 mod view;
 
-use hooklatch::{Inbox, PostgresStore, RedisStore, SqliteStore, StoreError};
+use hooklatch::{Inbox, PostgresStore, RedisStore, SqliteStore, StoreError, Worker};
 
 use crate::failure::{Failure, Result};
 
@@ -30,7 +34,11 @@ impl Location {
     ///
     /// There is no default: an empty answer from the wrong store would look like good news.
     async fn open(&self) -> Result<Inbox> {
-        let (inbox, _) = match self.store() {
+        Ok(self.open_with_worker().await?.0)
+    }
+
+    async fn open_with_worker(&self) -> Result<(Inbox, Worker)> {
+        Ok(match self.store() {
             "memory" => {
                 return Err(Failure::Usage(
                     "a memory store can be seen only from inside its process".into(),
@@ -53,8 +61,7 @@ impl Location {
                     "set --store, or STORE, to sqlite:PATH, or a Postgres or Redis URL".into(),
                 ));
             }
-        };
-        Ok(inbox)
+        })
     }
 }
 

@@ -19,10 +19,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self, output: Output) -> Result {
         let all = self.location.open().await?.stats().await?;
-        let json = all.iter().map(|Stats { endpoint, waiting, running, dead, done, oldest_waiting, warning, .. }| {
+        let json = all.iter().map(|Stats { endpoint, waiting, running, dead, done, oldest_waiting, is_paused, warning, .. }| {
             json!({
                 "endpoint": endpoint, "waiting": waiting, "running": running, "dead": dead, "done": done,
-                "oldest_waiting_seconds": oldest_waiting.map(|age| age.as_secs_f64()), "warning": warning,
+                "oldest_waiting_seconds": oldest_waiting.map(|age| age.as_secs_f64()), "paused": is_paused, "warning": warning,
             })
         });
         output.print(json.collect(), || {
@@ -32,7 +32,7 @@ impl Args {
                 let [waiting, running, dead, done] =
                     [stats.waiting, stats.running, stats.dead, stats.done].map(|n| n.to_string());
                 [
-                    stats.endpoint.clone(),
+                    stats.endpoint.clone() + if stats.is_paused { " (paused)" } else { "" },
                     waiting,
                     running,
                     dead,

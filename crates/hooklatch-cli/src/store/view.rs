@@ -1,28 +1,31 @@
 //! Stored events, for people and for scripts.
 
-use std::borrow::Cow;
-
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use hooklatch::{Cursor, Record, State};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
 use crate::output::{Output, shorten, table, time};
 
-pub fn page(output: Output, state: State, records: &[Record], next: Option<Cursor>) -> Result {
+pub fn page(
+    output: Output,
+    state: Option<State>,
+    records: &[Record],
+    next: Option<Cursor>,
+) -> Result {
     let json = json!({"events": records.iter().map(summary).collect::<Value>(), "next": next.map(|next| next.to_string())});
     output.print(json, || {
         if records.is_empty() {
-            return if state == State::Dead {
-                "No dead letters.".into()
-            } else {
-                format!("No {state} events.")
+            return match state {
+                Some(State::Dead) => "No dead letters.".into(),
+                Some(state) => format!("No {state} events."),
+                None => {
+                    "No such events. A finished one stays only under the layer's `keep`.".into()
+                }
             };
         }
-        let header =
-            ["KEY", "ENDPOINT", "ID", "TYPE", "RECEIVED", "ATTEMPTS", "REASON"].map(String::from);
-        let rows = records.iter().map(|Record { event, reason, .. }| {
+        let header = ["KEY", "ENDPOINT", "STATE", "ID", "TYPE", "RECEIVED", "ATTEMPTS", "REASON"]
+            .map(String::from);
+        let rows = records.iter().map(|Record { event, state, reason, .. }| {
             let short = |text: Option<&str>, width| shorten(text.unwrap_or("-"), width);
             let (key, endpoint, attempts) =
                 (event.key().to_string(), event.endpoint().into(), event.attempt().to_string());
@@ -30,6 +33,7 @@ pub fn page(output: Output, state: State, records: &[Record], next: Option<Curso
             [
                 key,
                 endpoint,
+                state.to_string(),
                 id,
                 event_type,
                 time(event.received_at()),
@@ -43,21 +47,18 @@ pub fn page(output: Output, state: State, records: &[Record], next: Option<Curso
 }
 
 pub fn record(output: Output, record: &Record) -> Result {
-    let headers: Vec<(&str, Cow<'_, str>)> = record
-        .headers
-        .iter()
-        .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
-        .collect();
-    let mut json = summary(record);
+    let json = json!(record);
     let fields = [
         "key",
         "endpoint",
         "state",
         "tenant",
+        "entity",
         "id",
         "type",
         "occurred_at",
         "received_at",
+        "finished_at",
         "attempts",
         "path",
         "reason",
@@ -74,30 +75,32 @@ pub fn record(output: Output, record: &Record) -> Result {
         })
         .collect();
 
-    json["headers"] = json!(headers);
-    match str::from_utf8(&record.body) {
-        Ok(body) => json["body"] = body.into(),
-        Err(_) => json["body_base64"] = BASE64.encode(&record.body).into(),
-    }
     output.print(json, || {
-        let headers =
-            table(headers.iter().map(|(name, value)| [format!("{name}:"), shorten(value, 2000)]));
-        format!("{}\n\n{headers}\n\n{}", table(rows), String::from_utf8_lossy(&record.body))
+        let headers = record.headers.iter().map(|(name, value)| {
+            [format!("{name}:"), shorten(&String::from_utf8_lossy(value.as_bytes()), 2000)]
+        });
+        let runs = record.runs.iter().map(|run| {
+            [
+                time(run.started_at),
+                format!("{:.1} ms", run.duration.as_secs_f64() * 1e3),
+                run.failure.clone().unwrap_or("done".into()),
+            ]
+        });
+        let parts = [
+            table(rows),
+            table(runs),
+            table(headers),
+            String::from_utf8_lossy(&record.body).into_owned(),
+        ];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n\n")
     })
 }
 
-fn summary(Record { event, state, reason, uri, .. }: &Record) -> Value {
-    json!({
-        "key": event.key().to_string(),
-        "endpoint": event.endpoint(),
-        "state": state.to_string(),
-        "tenant": event.tenant(),
-        "id": event.id(),
-        "type": event.event_type(),
-        "occurred_at": event.occurred_at().map(time),
-        "received_at": time(event.received_at()),
-        "attempts": event.attempt(),
-        "path": uri.to_string(),
-        "reason": reason,
-    })
+/// A listing has no bodies.
+fn summary(record: &Record) -> Value {
+    let mut json = json!(record);
+    json.as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|name, _| name != "body" && name != "headers"));
+    json
 }

@@ -1,0 +1,174 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+use axum::Router;
+use futures_util::{StreamExt, stream};
+use hooklatch::{Inbox, IntoSecrets, Pointer, Provider, Secrets, Submitted, Tenant};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::Location;
+use crate::failure::{Failure, Result};
+use crate::input;
+use crate::output::{Output, escape};
+
+/// Events are signed only to pass through a layer of the command's own, so any secret will do.
+const SECRET: &str = "c3VibWl0dGVkIGJ5IHRoZSBjb21tYW5k";
+
+/// Store events that you have fetched from the sender's API, to fill a gap
+#[derive(clap::Args)]
+#[command(after_help = "\
+The endpoint, the route and the tenant are part of an event's key. Give those of the service, or an
+event that has already come is not recognised, and runs again.
+
+Example:
+  hooklatch submit stripe events.jsonl --path /webhooks/stripe --entity /data/object/customer
+
+Exits with 1 if any line was not stored.")]
+pub struct Args {
+    /// The sender
+    #[arg(ignore_case = true, value_parser = input::provider_parser())]
+    provider: Provider,
+    /// A file with one event's body on each line, as JSON
+    file: PathBuf,
+    /// The path that its webhooks are sent to
+    #[arg(long)]
+    path: String,
+    /// The route's template, if that has parameters, such as /hooks/{shop}
+    #[arg(long)]
+    route: Option<String>,
+    /// The name that the service gives its layer [default: the sender's]
+    #[arg(long, value_name = "NAME")]
+    endpoint: Option<String>,
+    /// The tenant that they belong to
+    #[arg(long)]
+    tenant: Option<String>,
+    /// The JSON pointer that the service gives `one_at_a_time`
+    #[arg(long, value_name = "POINTER")]
+    entity: Option<String>,
+    /// Where the id is, for a sender that puts it in a header
+    #[arg(long, value_name = "POINTER", default_value = "/id")]
+    id: Pointer,
+    #[command(flatten)]
+    location: Location,
+}
+
+impl Args {
+    pub async fn run(self, output: Output) -> Result {
+        let unreadable = |error| {
+            Failure::Usage(format!("cannot read the file {}: {error}", self.file.display()))
+        };
+        let file = File::open(&self.file).map_err(unreadable)?;
+        let bar = ProgressBar::new(file.metadata().map_err(unreadable)?.len());
+        let style = ProgressStyle::with_template("{wide_bar} {percent}% {eta}");
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let (inbox, worker) = self.location.open_with_worker().await?;
+        let router = self.router(&inbox)?;
+        let worker = worker.accept_only();
+
+        let lines =
+            (1_u64..).zip(lines(BufReader::new(bar.wrap_read(file)), self.provider.body_limit()));
+        let submit = async |(number, line): (u64, std::io::Result<Vec<u8>>)| {
+            (number, self.submit(&inbox, &router, line).await)
+        };
+        let mut results = stream::iter(lines).map(submit).buffered(64);
+        let (mut counts, mut bad_lines) = ([0_u64; 3], Vec::new());
+        while let Some((number, result)) = results.next().await {
+            match result {
+                Ok(None) => {}
+                Ok(Some(Submitted::Accepted)) => counts[0] += 1,
+                Ok(Some(Submitted::Duplicate)) => counts[1] += 1,
+                Ok(Some(_)) => counts[2] += 1,
+                Err(fault) => {
+                    bar.suspend(|| eprintln!("line {number}: {}", escape(&fault)));
+                    bad_lines.push(number);
+                }
+            }
+        }
+        bar.finish_and_clear();
+        // Each answer has said what became of its event.
+        let _ = worker.shutdown().await;
+        let [accepted, duplicate, ignored] = counts;
+        let json = json!({"accepted": accepted, "duplicate": duplicate, "ignored": ignored, "bad_lines": bad_lines});
+        output.print(json, || {
+            format!(
+                "{accepted} accepted, {duplicate} duplicate, {ignored} ignored, {} bad.",
+                bad_lines.len()
+            )
+        })?;
+        if bad_lines.is_empty() { Ok(()) } else { Err(Failure::No(String::new())) }
+    }
+
+    fn router(&self, inbox: &Inbox) -> Result<Router> {
+        let secrets = match self.tenant.clone().map(|id| Tenant::new(id, [SECRET])) {
+            Some(tenant) => Secrets::per_tenant(self.provider.clone(), move |_| {
+                std::future::ready(Ok(Some(tenant.clone())))
+            }),
+            None => self.provider.clone().secret(SECRET)?.into_secrets(),
+        };
+        let mut layer =
+            inbox.layer(self.endpoint.as_deref().unwrap_or(self.provider.name()), secrets);
+        if let Some(pointer) = &self.entity {
+            layer = layer.one_at_a_time(pointer)?;
+        }
+        let route = self.route.as_deref().or(self.path.split('?').next()).unwrap_or_default();
+        // axum would panic at a template that this refuses.
+        if !route.starts_with('/') || matchit::Router::new().insert(route, ()).is_err() {
+            return Err(Failure::Usage(
+                "--path and --route must look like /hooks/7 and /hooks/{shop}".into(),
+            ));
+        }
+        Ok(Router::new()
+            .without_v07_checks()
+            .route(route, axum::routing::post(async || ()))
+            .route_layer(layer)
+            .with_state(()))
+    }
+
+    /// `None` for an empty line.
+    async fn submit(
+        &self,
+        inbox: &Inbox,
+        router: &Router,
+        line: std::io::Result<Vec<u8>>,
+    ) -> std::result::Result<Option<Submitted>, String> {
+        let line = line.map_err(|error| error.to_string())?;
+        let body = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if body.is_empty() {
+            return Ok(None);
+        } else if body.len() <= self.provider.body_limit() {
+            serde_json::from_slice::<IgnoredAny>(body)
+                .map_err(|error| format!("it is not JSON, from column {}", error.column()))?;
+        }
+        let id = self.id.find(body);
+        let id = id.as_ref().and_then(|id| id.as_str()).unwrap_or_default();
+        inbox
+            .submit(router.clone(), &self.path, id, body.to_vec())
+            .await
+            .map(Some)
+            .map_err(|error| error.to_string())
+    }
+}
+
+/// A line that is far over `limit` is cut, and still over it. An error ends the lines.
+fn lines(reader: impl BufRead, limit: usize) -> impl Iterator<Item = std::io::Result<Vec<u8>>> {
+    let mut reader = Some(reader);
+    std::iter::from_fn(move || {
+        let (source, mut line) = (reader.as_mut()?, Vec::new());
+        let read = source.by_ref().take(limit as u64 + 16).read_until(b'\n', &mut line);
+        let read = read.and_then(|length| {
+            if line.ends_with(b"\n") {
+                Ok(length)
+            } else {
+                source.skip_until(b'\n').map(|_| length)
+            }
+        });
+        match read {
+            Ok(0) => None,
+            Ok(_) => Some(Ok(line)),
+            Err(error) => reader.take().map(|_| Err(error)),
+        }
+    })
+}
