@@ -21,6 +21,7 @@ use hooklatch::store::{Connecting, Store};
 use hooklatch::{
     Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore, SqliteStore, Verifier, Worker,
 };
+use hooklatch_dashboard::Dashboard;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -39,6 +40,8 @@ It takes no arguments, and reads these variables:
   NAMESPACE            the schema in Postgres, or the namespace in Redis [default: receiver]
   SPOOL                a file that takes events while Postgres or Redis cannot [default: none]
   ENTITY               a JSON pointer. Events that agree on it run one at a time [default: none]
+  KEEP_HOURS           how long finished events are kept, to find and replay [default: 0]
+  DASHBOARD_PASSWORD   serves /dashboard, behind this password and any user name [default: none]
   WORK_MS              simulated work for each event [default: 0]
   NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random]
   RUST_LOG             what to log [default: info]";
@@ -81,11 +84,14 @@ async fn run() -> Result<()> {
     let (inbox, worker) = open_inbox().await?;
     let operations = operations(inbox.clone())?;
 
+    let hours = optional("KEEP_HOURS")?.map_or(Some(0.0), |text| text.parse::<f64>().ok());
+    let keep = hours.and_then(|hours| Duration::try_from_secs_f64(hours * 3600.0).ok());
+    let keep = keep.ok_or("KEEP_HOURS must be a number of hours")?;
     let entity = optional("ENTITY")?;
     let mut webhooks = Router::new();
     for (verifier, _) in &senders {
         let name = verifier.provider().name();
-        let mut layer = inbox.layer(name, verifier.clone());
+        let mut layer = inbox.layer(name, verifier.clone()).keep(keep);
         if let Some(pointer) = &entity {
             layer = layer.one_at_a_time(pointer).map_err(|error| format!("ENTITY: {error}"))?;
         }
@@ -182,10 +188,12 @@ fn operations(inbox: Inbox) -> Result<Router> {
         Ok(()) => (StatusCode::OK, "ok"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not ready: the log says why"),
     };
-    Ok(Router::new()
-        .route("/metrics", get(metrics))
-        .route("/healthz", get(healthz))
-        .with_state(inbox))
+    let mut routes = Router::new().route("/metrics", get(metrics)).route("/healthz", get(healthz));
+    if let Some(password) = optional("DASHBOARD_PASSWORD")? {
+        routes = routes
+            .nest_service("/dashboard", Dashboard::with_password(&inbox, password)?.router::<()>());
+    }
+    Ok(routes.with_state(inbox))
 }
 
 /// The provider's verifier, and whether its secret is a random one.
