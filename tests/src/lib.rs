@@ -1,5 +1,6 @@
 //! Real servers, processes and senders on loopback, for the tests, the soak and the benchmark.
 
+pub mod browser;
 pub mod client;
 pub mod link;
 pub mod load;
@@ -36,6 +37,7 @@ mod manual {
     pages! {
     readme: "../../README.md",
     configuration: "../../docs/configuration.md",
+    history: "../../docs/history.md",
     ordering: "../../docs/ordering.md",
     postgres: "../../docs/postgres.md",
     providers: "../../docs/providers.md",

@@ -1,0 +1,196 @@
+//! Kept events and the verbs on them, alike on every store.
+
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+use hooklatch::{
+    Event, Filter, Inbox, InboxLayer, MemoryStore, Record, State, SubmitError, Submitted,
+};
+use hooklatch_testkit::{idle, signed};
+use hooklatch_tests::load::fanvue;
+use hooklatch_tests::postgres::Postgres;
+use hooklatch_tests::redis::{Cluster, Server};
+use hooklatch_tests::{eventually, storage};
+use serde_json::json;
+
+use crate::programs::{self, hooklatch};
+use crate::rig::*;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+fn body(number: usize) -> String {
+    json!({"id": format!("evt_{number}"), "type": "paid", "customer": format!("cus_{}", number % 3)})
+        .to_string()
+}
+
+fn keeping(layer: InboxLayer) -> InboxLayer {
+    layer.keep(DAY).one_at_a_time("/customer").unwrap()
+}
+
+async fn send(rig: &Rig, body: String) -> String {
+    call(&rig.app, signed(&fanvue(), PATH, body)).await
+}
+
+async fn find(inbox: &Inbox, filter: Filter) -> Vec<Record> {
+    inbox.list(&filter).await.unwrap().records
+}
+
+async fn check(location: &str) {
+    let fail_once = async |event: Event| match (event.id(), event.attempt()) {
+        (Some("evt_4"), 1) => StatusCode::BAD_GATEWAY,
+        _ => StatusCode::OK,
+    };
+    let tune = |layer| keeping(layer).backoff(DAY, DAY);
+    let rig = Rig::on(storage::open(location).await, tune, fail_once);
+    let inbox = &rig.inbox;
+    for number in 0..5 {
+        assert_eq!(send(&rig, body(number)).await, "200 accepted");
+    }
+
+    // Its retry is a day away, until it is run now.
+    let failed = Filter::all().id("evt_4");
+    eventually("it has failed", async || find(inbox, failed.clone()).await.pop()?.reason).await;
+    assert_eq!(inbox.run_now(&failed).await.unwrap(), 1);
+    assert_eq!(idle(inbox).await.done, 5);
+    let [record] = find(inbox, failed.clone()).await.try_into().unwrap();
+    let shown = inbox.show(record.event.key()).await.unwrap().unwrap();
+    assert_eq!((shown.state, shown.body.as_ref()), (State::Done, body(4).as_bytes()));
+    let has_failed: Vec<_> = shown.runs.iter().map(|run| run.failure.is_some()).collect();
+    assert_eq!(has_failed, [true, false]);
+
+    let count = async |filter: Filter| inbox.count(&filter).await.unwrap();
+    assert_eq!(count(Filter::all().entity("cus_1")).await, 2);
+    assert_eq!(count(Filter::all().id("evt_")).await, 0);
+    assert_eq!(count(Filter::all().since(SystemTime::now() - DAY)).await, 5);
+    assert_eq!(count(Filter::all().until(SystemTime::now() - DAY)).await, 0);
+
+    // A replay has the same key, and leaves one record.
+    let key = find(inbox, Filter::all().id("evt_0")).await[0].event.key();
+    assert_eq!(inbox.replay(&[key], None).await.unwrap(), 1);
+    assert_eq!(rig.runs.wait_for(7).await[6].key(), key);
+    idle(inbox).await;
+    let [replayed] = find(inbox, Filter::all().id("evt_0")).await.try_into().unwrap();
+    assert_eq!((replayed.state, replayed.runs.len()), (State::Done, 2));
+
+    // A submitted event and its webhook are one event, whichever comes first.
+    let submit = async |path, number| inbox.submit(rig.app.clone(), path, "", body(number)).await;
+    assert_eq!(submit(PATH, 1).await, Ok(Submitted::Duplicate));
+    assert_eq!(submit("/elsewhere", 5).await, Err(SubmitError::NoLayer));
+    inbox.pause("fanvue").await.unwrap();
+    assert_eq!(submit(PATH, 5).await, Ok(Submitted::Accepted));
+    assert_eq!(send(&rig, body(5)).await, "200 duplicate");
+
+    // An event that is not paused would have been leased by the commit that accepted it.
+    assert_eq!(send(&rig, body(6)).await, "200 accepted");
+    let [stats] = inbox.stats().await.unwrap().try_into().unwrap();
+    assert_eq!((stats.is_paused, stats.waiting, stats.running), (true, 2, 0));
+    assert_eq!(inbox.purge_all(&Filter::all().entity("cus_0")).await.unwrap(), 3);
+    inbox.resume("fanvue").await.unwrap();
+    idle(inbox).await;
+    let last: Vec<_> = rig.runs.events().split_off(7);
+    assert_eq!(last.iter().map(Event::id).collect::<Vec<_>>(), [Some("evt_5")]);
+    assert_eq!(count(Filter::all()).await, 4);
+    assert_eq!(send(&rig, body(0)).await, "200 duplicate");
+}
+
+#[tokio::test]
+async fn memory() {
+    check("memory").await;
+}
+
+#[tokio::test]
+async fn sqlite() {
+    check(&programs::sqlite(&tempfile::tempdir().unwrap())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis() {
+    check(&Server::start("").await.url()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_cluster() {
+    check(&Cluster::start(false).await.url()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn postgres() {
+    check(&Postgres::start("").await.url()).await;
+}
+
+/// Sends 30 MiB through a store that has room for far less.
+async fn overfill(store: impl hooklatch::store::Store) {
+    let rig = Rig::on(store, |layer| layer.keep(DAY), succeed);
+    for number in 0..300 {
+        let body = json!({"id": format!("evt_{number}"), "padding": "x".repeat(100 << 10)});
+        assert_eq!(send(&rig, body.to_string()).await, "200 accepted");
+        rig.runs.wait_for(number + 1).await;
+    }
+    assert_eq!(idle(&rig.inbox).await.done, 300);
+    assert_eq!(find(&rig.inbox, Filter::all().id("evt_0")).await.len(), 0);
+    assert_eq!(find(&rig.inbox, Filter::all().id("evt_299")).await.len(), 1);
+}
+
+#[tokio::test]
+async fn it_gives_way_in_a_full_memory_store() {
+    overfill(MemoryStore::with_capacity(4 << 20, 1000)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn it_gives_way_in_a_full_redis() {
+    let server = Server::start("").await;
+    server.run("CONFIG SET maxmemory 12mb");
+    overfill(storage::open(&server.url()).await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_oldest_dead_letters_past_the_limit_are_dropped_and_logged() {
+    let refuse = async |_| StatusCode::BAD_REQUEST;
+    let rig = Rig::on(MemoryStore::new(), |layer| layer.dead_letter_limit(2), refuse);
+    take_log();
+    for number in 0..3 {
+        send(&rig, body(number)).await;
+        idle(&rig.inbox).await;
+        tokio::time::sleep(10 * SECOND).await;
+    }
+    let left = listed(&rig.inbox, State::Dead).await;
+    let ids: Vec<_> = left.iter().map(|record| record.event.id()).collect();
+    assert_eq!(ids, [Some("evt_1"), Some("evt_2")]);
+    let log = take_log();
+    let dropped: Vec<_> = log.lines().filter(|line| line.contains("was dropped")).collect();
+    assert!(matches!(dropped[..], [line] if line.contains("evt_0")), "{log}");
+}
+
+#[tokio::test]
+async fn the_command_submits_pauses_finds_and_replays() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = programs::sqlite(&directory);
+    let rig = Rig::on(storage::open(&store).await, keeping, succeed);
+    send(&rig, body(0)).await;
+    idle(&rig.inbox).await;
+    let run =
+        async |words: &str| hooklatch(&format!("{words} --store {store} --json"), "", "").await;
+
+    run("pause fanvue").await.json();
+    let file = directory.path().join("events.jsonl");
+    std::fs::write(&file, format!("\u{feff}{}\r\n\n{{oops\n{}", body(0), body(1))).unwrap();
+    let submitted = run(&format!("submit fanvue {} --path {PATH}", file.display())).await;
+    assert_eq!(
+        (submitted.code, serde_json::from_str(&submitted.stdout).unwrap()),
+        (1, json!({"accepted": 1, "duplicate": 1, "ignored": 0, "bad_lines": [3]}))
+    );
+    let event = async || run("events list --id evt_1").await.json()["events"][0].clone();
+    assert_eq!(event().await["state"], "waiting");
+
+    run("resume fanvue").await.json();
+    idle(&rig.inbox).await;
+    let done = event().await;
+    assert_eq!((&done["id"], &done["state"]), (&json!("evt_1"), &json!("done")));
+    let key = done["key"].as_str().unwrap();
+    run(&format!("events replay {key}")).await.json();
+    assert_eq!(rig.runs.wait_for(3).await[2].key().to_string(), key);
+}
