@@ -54,6 +54,8 @@ enum Section {
     Scale,
     /// Entities, and the tenants' shares
     Order,
+    /// Keeping finished events, and finding them
+    History,
     /// The spool, with a store that is healthy, down, and back
     Spool,
     /// A long, fixed load on Postgres
@@ -80,6 +82,7 @@ fn main() {
             Section::Wide => runtime.block_on(sections::wide::run(&args)),
             Section::Scale => runtime.block_on(sections::scale::run(&args)),
             Section::Order => runtime.block_on(sections::order::run(&args)),
+            Section::History => runtime.block_on(sections::history::run(&args)),
             Section::Spool => runtime.block_on(sections::spool::run(&args)),
             Section::Steady => runtime.block_on(sections::steady::run(&args)),
         }

@@ -8,7 +8,8 @@ use axum::body::Bytes;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use hooklatch::{
-    Event, Inbox, IntoSecrets, PostgresStore, Provider, RedisStore, RequestHead, Secrets, Tenant, Tx,
+    Event, Inbox, IntoSecrets, PostgresStore, Provider, RedisStore, RequestHead, Secrets, Tenant,
+    Tx,
 };
 use hooklatch_tests::load::SECRET;
 use hooklatch_tests::storage;
@@ -40,6 +41,7 @@ pub struct Spec {
     pub has_tenants: bool,
     pub has_spool: bool,
     pub has_entities: bool,
+    pub has_history: bool,
     /// The handler inserts a row in the transaction that finishes its event.
     pub writes_row: bool,
     pub work: Duration,
@@ -57,6 +59,7 @@ impl Default for Spec {
             has_tenants: false,
             has_spool: false,
             has_entities: false,
+            has_history: false,
             writes_row: false,
             work: Duration::ZERO,
             concurrency: None,
@@ -148,7 +151,16 @@ async fn hooklatch(spec: &Spec) -> Router {
         let layer = inbox.layer(&endpoint.to_string(), secrets.clone());
         let layer =
             spec.concurrency.into_iter().fold(layer, |layer, handlers| layer.concurrency(handlers));
-        let layer = if spec.has_entities { layer.one_at_a_time("/event_id").expect("it is a pointer") } else { layer };
+        let layer = if spec.has_entities {
+            layer.one_at_a_time("/event_id").expect("it is a pointer")
+        } else {
+            layer
+        };
+        let layer = if spec.has_history {
+            layer.keep(Duration::from_secs(86_400)).history_limit(u64::MAX)
+        } else {
+            layer
+        };
         app = app.route(&format!("/{endpoint}/{{tenant}}"), route.clone().route_layer(layer));
     }
     let app = app.with_state(());

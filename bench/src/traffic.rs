@@ -72,8 +72,7 @@ impl Traffic {
             .secret(if self.mix == Mix::Forged { "Zm9yZ2Vk" } else { SECRET })
             .expect("the secret is valid");
         let mut random = fastrand::Rng::new();
-        let count =
-            if self.is_distinct() { self.events.min(POOL_BYTES / self.bytes) } else { 100 };
+        let count = if self.is_distinct() { self.events.min(POOL_BYTES / self.bytes) } else { 100 };
         let request = |number: usize| {
             let (id, tenant) = match self.mix {
                 Mix::Slow => (random_id(&mut random), self.tenants),
@@ -101,9 +100,7 @@ impl Traffic {
         let (started, next, accepted, times) =
             (Instant::now(), Cell::new(0), Cell::new(0), RefCell::new(Vec::new()));
         let send = async |mut connection: Connection| {
-            while started.elapsed() < time
-                && (!self.is_distinct() || next.get() < requests.len())
-            {
+            while started.elapsed() < time && (!self.is_distinct() || next.get() < requests.len()) {
                 let (request, sent) =
                     (&requests[next.replace(next.get() + 1) % requests.len()], Instant::now());
                 let (status, body) =

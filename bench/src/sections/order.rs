@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::compare;
 use crate::Args;
 use crate::receiver::{Kind, Spec};
 use crate::traffic::{Mix, Traffic};
@@ -18,8 +19,12 @@ pub async fn run(args: &Args) {
         let is_wanted = |row: &str| format!("{name} {row}").contains(&args.only);
         if is_wanted("distinct") {
             let plain = Trial::new(Kind::Hooklatch, storage.clone());
-            let figures = interleave(args, &[Trial { spec: entities(), ..plain.clone() }, plain]).await;
-            println!("| {name} | all entities distinct, and none | {} |", compare(figures[0].rate, figures[1].rate));
+            let figures =
+                interleave(args, &[Trial { spec: entities(), ..plain.clone() }, plain]).await;
+            println!(
+                "| {name} | all entities distinct, and none | {} |",
+                compare(figures[0].rate, figures[1].rate)
+            );
         }
         // The memory store holds too few for these.
         if name == "Memory" {
@@ -27,14 +32,23 @@ pub async fn run(args: &Args) {
         }
         if is_wanted("crowded") {
             let [with, without] = crowded(args, &storage).await;
-            println!("| {name} | other entities beside 100,000 events about one, and alone | {} |", compare(with, without));
+            println!(
+                "| {name} | other entities beside 100,000 events about one, and alone | {} |",
+                compare(with, without)
+            );
         }
         if is_wanted("tenants") {
             let [many, few] = [drain(&storage, 100_000).await, drain(&storage, 10).await];
-            println!("| {name} | a backlog of 100,000 tenants drains, and one of 10 | {} |", compare(many, few));
+            println!(
+                "| {name} | a backlog of 100,000 tenants drains, and one of 10 | {} |",
+                compare(many, few)
+            );
         }
         if is_wanted("quiet") {
-            println!("| {name} | a tenant's event behind another's million of 50 ms | {} |", quiet(&storage).await);
+            println!(
+                "| {name} | a tenant's event behind another's million of 50 ms | {} |",
+                quiet(&storage).await
+            );
         }
     }
 }
@@ -45,10 +59,6 @@ fn entities() -> Spec {
 
 fn tenants() -> Spec {
     Spec { has_tenants: true, ..Spec::default() }
-}
-
-fn compare(rate: f64, usual: f64) -> String {
-    format!("{rate:.0} and {usual:.0} events/s: {:.0}%", 100.0 * rate / usual)
 }
 
 /// A store in which `traffic` waits.
@@ -65,7 +75,8 @@ async fn filled(storage: &Storage, spec: &Spec, traffic: Traffic) -> Provisioned
 async fn crowded(args: &Args, storage: &Storage) -> [f64; 2] {
     let (mut sides, traffic) = (Vec::new(), Traffic::default());
     for events in [100_000, 0] {
-        let store = filled(storage, &entities(), Traffic { mix: Mix::Slow, events, ..traffic }).await;
+        let store =
+            filled(storage, &entities(), Traffic { mix: Mix::Slow, events, ..traffic }).await;
         sides.push((Running::start(&entities(), &store).await, store, 0, Vec::new()));
     }
     for _ in 0..args.rounds {
@@ -92,7 +103,10 @@ async fn drain(storage: &Storage, count: usize) -> f64 {
 async fn quiet(storage: &Storage) -> String {
     let busy = Traffic { mix: Mix::Slow, events: 1_000_000, ..Traffic::default() };
     let store = filled(storage, &tenants(), busy).await;
-    let (receiver, one) = (Running::start(&tenants(), &store).await, Traffic { connections: 1, events: 1, ..Traffic::default() });
+    let (receiver, one) = (
+        Running::start(&tenants(), &store).await,
+        Traffic { connections: 1, events: 1, ..Traffic::default() },
+    );
     let mut waits = Vec::new();
     for handled in 1..=21 {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(50..150))).await;

@@ -14,7 +14,8 @@ pub async fn run(args: &Args) {
     for (name, storage) in [("Redis", Storage::Redis), ("Postgres", Storage::Postgres)] {
         if format!("{name} healthy").contains(&args.only) {
             let plain = Trial::new(Kind::Hooklatch, storage.clone());
-            let figures = interleave(args, &[Trial { spec: spooled(), ..plain.clone() }, plain]).await;
+            let figures =
+                interleave(args, &[Trial { spec: spooled(), ..plain.clone() }, plain]).await;
             let [with, without] = [figures[0], figures[1]];
             println!(
                 "| {name} | healthy | {:.0} events/s with a spool and {:.0} without, at {:.1} and {:.1} CPU µs each |",
@@ -37,7 +38,8 @@ async fn outage(name: &str, storage: &Storage) {
     let mut accepted = 0;
     // Returns how long it took, and the times of the acks.
     let mut send = async |traffic: Traffic, time| {
-        let (requests, connections) = (traffic.sign(&spooled()), traffic.connect(receiver.address).await);
+        let (requests, connections) =
+            (traffic.sign(&spooled()), traffic.connect(receiver.address).await);
         let started = Instant::now();
         let sent = traffic.send(connections, &requests, time).await;
         accepted += sent.accepted;
@@ -48,14 +50,18 @@ async fn outage(name: &str, storage: &Storage) {
         let [median, p99] = [50, 99].map(|share| times[times.len() * share / 100]);
         format!("median {median:.1?}, p99 {p99:.1?}, longest {:.0?}", times[times.len() - 1])
     };
-    println!("| {name} | acks before the outage | {} |", describe(&send(live, Duration::from_secs(3)).await.1));
+    println!(
+        "| {name} | acks before the outage | {} |",
+        describe(&send(live, Duration::from_secs(3)).await.1)
+    );
 
     // An event that runs as the store goes down may run again, which would upset the count.
     tokio::time::sleep(Duration::from_secs(2)).await;
     store.kill();
     let (mut time, mut acks) = (Duration::ZERO, Vec::new());
     for _ in 0..4 {
-        let (took, times) = send(Traffic { events: MILLION / 4, ..Traffic::default() }, Duration::MAX).await;
+        let (took, times) =
+            send(Traffic { events: MILLION / 4, ..Traffic::default() }, Duration::MAX).await;
         time += took;
         acks.extend(times);
     }
@@ -66,8 +72,13 @@ async fn outage(name: &str, storage: &Storage) {
     store.revive().await;
     let started = Instant::now();
     tokio::time::sleep(Duration::from_secs(1)).await;
-    println!("| {name} | acks while those are forwarded | {} |", describe(&send(live, Duration::from_secs(3)).await.1));
+    println!(
+        "| {name} | acks while those are forwarded | {} |",
+        describe(&send(live, Duration::from_secs(3)).await.1)
+    );
     receiver.handled(accepted).await;
     let (took, peak) = (started.elapsed(), receiver.process.peak_memory());
-    println!("| {name} | until all are handled | {took:.0?}, and a peak of {peak:.0} MiB throughout |");
+    println!(
+        "| {name} | until all are handled | {took:.0?}, and a peak of {peak:.0} MiB throughout |"
+    );
 }
