@@ -113,8 +113,10 @@ impl Topology {
         }
         let mut voters = self.discovered.lock().clone();
         voters.extend(self.target.hosts.iter().cloned());
+        // A sole voter holds up no other, and a first TLS handshake can be slow.
+        let time = if voters.len() == 1 { 3 * VOTE_TIME } else { VOTE_TIME };
         let answers =
-            join_all(voters.iter().map(|voter| timeout(VOTE_TIME, self.ask(voter, slot)))).await;
+            join_all(voters.iter().map(|voter| timeout(time, self.ask(voter, slot)))).await;
         let (mut votes, mut fault) = (Vec::new(), Error::Down("no one answered in time".into()));
         for answer in answers.into_iter().flatten() {
             match answer {
