@@ -12,8 +12,9 @@ use crate::{meters, overflow};
 /// For a worker with nothing to commit, this is also how soon it notices trouble in the store.
 const INTERVAL: Duration = Duration::from_secs(3);
 
-/// Keeps every endpoint's series fresh.
-pub(crate) async fn refresh(writer: Arc<Writer>) {
+/// Keeps every endpoint's series fresh. Only a process that runs handlers bounds the dead letters,
+/// since another may not have the service's limit.
+pub(crate) async fn refresh(writer: Arc<Writer>, runs_handlers: bool) {
     let mut last: Option<Vec<Stats>> = None;
     let throttle = Throttle::default();
     let mut ticks = tokio::time::interval(INTERVAL);
@@ -30,8 +31,10 @@ pub(crate) async fn refresh(writer: Arc<Writer>) {
                      restored from a backup, acked events may be missing, and others may run again"
                 );
             }
-            // The next pass tries again, and commits report what is wrong.
-            let _ = overflow::drop_dead_letters(&writer, &stats).await;
+            if runs_handlers {
+                // The next pass tries again, and commits report what is wrong.
+                let _ = overflow::drop_dead_letters(&writer, &stats).await;
+            }
             last = Some(stats);
         }
         meters::count_store_losses(0);

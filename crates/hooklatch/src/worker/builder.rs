@@ -104,7 +104,7 @@ impl Worker {
 
         let (mut committers, mut helpers) = (JoinSet::new(), JoinSet::new());
         helpers.spawn(context.pool.clone().supervise());
-        helpers.spawn(gauges::refresh(writer.clone()));
+        helpers.spawn(gauges::refresh(writer.clone(), phase == Phase::Working));
         if let Some(spool) = &spool {
             committers.spawn(spool.start());
             helpers.spawn(gauges::refresh_spool(writer.clone(), spool.clone()));
