@@ -82,9 +82,12 @@ impl Inbox {
     }
 
     async fn gather(&self, filter: &Filter) -> Result<Targets, StoreError> {
-        let mut targets = Targets::new();
+        let (mut targets, mut kept) = (Targets::new(), BTreeSet::new());
         let add = |place, record: crate::record::Record| {
-            targets.entry((place, record.state)).or_default().push(record.event.key())
+            // History can hold a key twice, if it came again after its retention.
+            if record.state != State::Done || kept.insert(record.event.key()) {
+                targets.entry((place, record.state)).or_default().push(record.event.key());
+            }
         };
         self.visit_all(filter, add).await.map(|()| targets)
     }
@@ -129,7 +132,7 @@ impl Inbox {
 
     async fn replay_targets(
         &self,
-        targets: Targets,
+        mut targets: Targets,
         path: Option<PathAndQuery>,
     ) -> Result<usize, StoreError> {
         let revive = |head| Change::Set {
@@ -142,11 +145,15 @@ impl Inbox {
         };
         let moved = |row: &Row| event::with_path(&row.payload.head, path.as_ref()?.as_str());
         let mut replayed = 0;
-        for ((place, state), keys) in targets.iter().filter(|((_, state), _)| *state >= State::Dead)
+        for ((place, state), keys) in
+            targets.iter_mut().filter(|((_, state), _)| *state >= State::Dead)
         {
             let (mut updates, mut accepts, mut bytes) = (Vec::new(), Vec::new(), 0);
-            // History is found latest first.
-            for key in keys.iter().rev().copied() {
+            // The oldest goes first, and history is found latest first.
+            if *state == State::Done {
+                keys.reverse();
+            }
+            for key in keys.iter().copied() {
                 let needs_row = *state == State::Done || path.is_some();
                 let row = match needs_row {
                     true => {
