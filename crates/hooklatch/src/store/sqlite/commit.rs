@@ -75,11 +75,17 @@ impl Database {
     /// Whether `bytes` of new events fit, if need be at the cost of the oldest history.
     fn make_space(&mut self, bytes: u64, clock: &dyn Fn() -> SystemTime) -> Result<bool, Error> {
         while !self.has_space(bytes)? {
-            let Some((endpoint, kept)) = self.oldest_history()? else { return Ok(false) };
+            // Dropping history frees pages in the file, and none on the disk for the log.
+            let could_help = self.disk_space()? >= bytes;
+            let Some((endpoint, kept)) = self.oldest_history()?.filter(|_| could_help) else {
+                return Ok(false);
+            };
             let history_limit = Some(kept.unsigned_abs().saturating_sub(1 << 20));
             let work = vec![Work { endpoint: endpoint.into(), history_limit, ..Work::default() }];
-            self.transact(&Batch { work, ..Batch::default() }, clock, &Limits::default(), false)?;
-            if self.oldest_history()?.is_some_and(|(_, left)| left == kept) {
+            let batch = Batch { work, ..Batch::default() };
+            // If this fails, the handlers' results in the caller's batch can still be stored.
+            let has_failed = self.transact(&batch, clock, &Limits::default(), false).is_err();
+            if has_failed || self.oldest_history()?.is_some_and(|(_, left)| left == kept) {
                 return Ok(false);
             }
         }

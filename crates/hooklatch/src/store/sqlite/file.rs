@@ -135,6 +135,10 @@ impl Database {
         })
     }
 
+    pub(super) fn disk_space(&self) -> Result<u64, Error> {
+        Ok(fs4::available_space(&self.path)?)
+    }
+
     /// Whether `bytes` of new events fit, in the file's free pages or on the disk.
     pub(super) fn has_space(&self, bytes: u64) -> Result<bool, Error> {
         let disk = fs4::statvfs(&self.path)?;
