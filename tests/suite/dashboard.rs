@@ -258,6 +258,14 @@ async fn only_a_logged_in_request_from_its_own_pages_changes_anything() {
         get("/viewer/dead").await.contains("422") && !get("/viewer/dead").await.contains("Purge")
     );
 
+    // More have died than the question named.
+    let stale = Request::post(format!("{base}/actions/purge?confirmed=2"))
+        .header("authorization", format!("Basic {right}"))
+        .header("sec-fetch-site", "same-origin")
+        .header("content-type", "application/x-www-form-urlencoded");
+    assert_eq!(call(&site.app, stale.body("state=dead".to_owned()).unwrap()).await, "303 ");
+    assert_eq!(site.inbox.count(&Filter::default()).await, Ok(3));
+
     assert_eq!(purge(base, right, "same-origin").await, "303");
     let log = take_log();
     let line = log.lines().find(|line| line.contains("a dashboard action")).unwrap();

@@ -6,7 +6,7 @@ use axum::extract::{Path, Query as InUrl};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use axum::{Extension, Form};
-use hooklatch::{Filter, State, StoreError};
+use hooklatch::{Filter, Inbox, State, StoreError};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -32,7 +32,23 @@ pub(crate) struct Named {
     verb: Verb,
 }
 
+#[derive(Deserialize)]
+pub(crate) struct Answered {
+    /// How many events the question named.
+    confirmed: Option<u64>,
+}
+
 impl Verb {
+    async fn count(self, inbox: &Inbox, filter: &Filter) -> Result<Vec<(State, u64)>, StoreError> {
+        let mut counts = Vec::new();
+        for state in
+            self.states().iter().filter(|state| filter.state.is_none_or(|wanted| wanted == **state))
+        {
+            counts.push((*state, inbox.count(&filter.clone().state(*state)).await? as u64));
+        }
+        Ok(counts)
+    }
+
     fn states(self) -> &'static [State] {
         match self {
             Self::Replay => &[State::Dead, State::Done],
@@ -98,27 +114,20 @@ pub(crate) async fn ask(
     let back = context.link(&query.at("/events"));
     let shown = query.pairs();
     // What arrives or finishes while the question is open is not part of the answer.
-    if query.until.is_empty() && query.key.is_empty() {
+    if filter(&context, &query)?.until.is_none_or(|until| until > SystemTime::now())
+        && query.key.is_empty()
+    {
         query.until = format_time(SystemTime::now(), "%FT%T%.f");
     }
     let (filter, (label, effect, _)) = (filter(&context, &query)?, verb.words());
-    let counting = async {
-        let mut counts = Vec::new();
-        for state in
-            verb.states().iter().filter(|state| filter.state.is_none_or(|wanted| wanted == **state))
-        {
-            counts
-                .push((*state, context.inbox().count(&filter.clone().state(*state)).await? as u64));
-        }
-        Ok::<_, StoreError>(counts)
-    };
+    let counting = verb.count(context.inbox(), &filter);
     let counts = tokio::time::timeout(COUNTING_TIME, context.or_down(counting)).await.map_err(|_| {
         let advice = html! { p { "Narrow the search, or use " code { "hooklatch events" } " in a shell." } };
         context.problem(StatusCode::UNPROCESSABLE_ENTITY, "There are too many to count", advice)
     })??;
     let total: u64 = counts.iter().map(|(_, count)| count).sum();
     Ok(context.page(label, html! {
-        form.card.question method="post" action=(context.link(&verb.path())) {
+        form.card.question method="post" action={ (context.link(&verb.path())) "?confirmed=" (total) } {
             h1 { @if total == 0 { "No event to " (label.to_lowercase()) } @else { (label) " " (count(total, "event")) "?" } }
             p { (effect) }
             dl.facts {
@@ -138,6 +147,7 @@ pub(crate) async fn ask(
 pub(crate) async fn act(
     context: Context,
     Path(Named { verb }): Path<Named>,
+    InUrl(Answered { confirmed }): InUrl<Answered>,
     Extension(User(user)): Extension<User>,
     Form(query): Form<Query>,
 ) -> Page {
@@ -150,6 +160,13 @@ pub(crate) async fn act(
             "This action names nothing",
             html! {},
         ));
+    }
+    // An older event can have died since, so the question is then asked again.
+    if let Some(confirmed) = confirmed {
+        let counts = context.or_down(verb.count(&inbox, &filter)).await?;
+        if counts.iter().map(|(_, count)| count).sum::<u64>() > confirmed {
+            return Ok(Redirect::to(&context.link(&query.at(&verb.path()))).into_response());
+        }
     }
     let (endpoint, logged) = (query.endpoint.clone(), query.at(""));
     // In a task, so that a browser that goes away leaves nothing half done, or unlogged.
