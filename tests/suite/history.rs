@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use axum::http::StatusCode;
+use axum::http::{Request, StatusCode};
 use hooklatch::{
-    Event, Filter, Inbox, InboxLayer, MemoryStore, Record, State, SubmitError, Submitted,
+    Event, Filter, Inbox, InboxLayer, MemoryStore, Provider, Record, State, SubmitError, Submitted,
 };
 use hooklatch_testkit::{idle, signed};
 use hooklatch_tests::load::fanvue;
@@ -73,7 +73,9 @@ async fn check(location: &str) {
     assert_eq!((replayed.state, replayed.runs.len()), (State::Done, 2));
 
     // A submitted event and its webhook are one event, whichever comes first.
-    let submit = async |path, number| inbox.submit(rig.app.clone(), path, "", body(number)).await;
+    let submit = async |path, number| {
+        inbox.submit(rig.app.clone(), Request::post(path).body(body(number)).unwrap()).await
+    };
     assert_eq!(submit(PATH, 1).await, Ok(Submitted::Duplicate));
     assert_eq!(submit("/elsewhere", 5).await, Err(SubmitError::NoLayer));
     inbox.pause("fanvue").await.unwrap();
@@ -193,4 +195,61 @@ async fn the_command_submits_pauses_finds_and_replays() {
     let key = done["key"].as_str().unwrap();
     run(&format!("events replay {key}")).await.json();
     assert_eq!(rig.runs.wait_for(3).await[2].key().to_string(), key);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_submitted_event_that_is_kept_is_a_duplicate_after_its_key_has_expired() {
+    let rig = Rig::on(MemoryStore::new(), |layer| layer.keep(30 * DAY), succeed);
+    send(&rig, body(0)).await;
+    idle(&rig.inbox).await;
+    tokio::time::advance(20 * DAY).await;
+    let request = Request::post(PATH).body(body(0)).unwrap();
+    assert_eq!(rig.inbox.submit(rig.app.clone(), request).await, Ok(Submitted::Duplicate));
+    assert_eq!(send(&rig, body(0)).await, "200 accepted");
+}
+
+#[tokio::test]
+async fn an_id_and_a_type_in_headers_must_be_given_and_make_the_key() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = programs::sqlite(&directory);
+    let (inbox, worker) = Inbox::new(storage::open(&store).await);
+    let github = Provider::github().secret("secret").unwrap();
+    let app = axum::Router::new()
+        .route(PATH, axum::routing::post(async || ()))
+        .route_layer(inbox.layer("github", github.clone()));
+    worker.spawn(app.clone());
+    let mut webhook = Request::post(PATH).header("x-github-event", "push").body(body(0)).unwrap();
+    assert!(matches!(
+        inbox.submit(app.clone(), webhook.clone()).await,
+        Err(SubmitError::MissingId(_))
+    ));
+    webhook.headers_mut().extend(github.sign("evt_0", body(0).as_bytes()).unwrap());
+    assert_eq!(call(&app, webhook).await, "200 accepted");
+
+    let file = directory.path().join("events.jsonl");
+    std::fs::write(&file, format!("{}\n{}\n{{}}", body(0), body(1))).unwrap();
+    let command = format!("submit github {} --path {PATH} --store {store}", file.display());
+    for (given, missing) in [("--id /id", "--type"), ("--type push", "--id")] {
+        let ran = hooklatch(&format!("{command} {given}"), "", "").await;
+        assert!(ran.code == 2 && ran.stderr.contains(missing), "{ran:?}");
+    }
+    assert_eq!(
+        hooklatch(&format!("{command} --id /id --type push --json"), "", "").await.json(),
+        json!({"accepted": 1, "duplicate": 1, "ignored": 0, "bad_lines": [3]})
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_only_accepts_drops_no_dead_letter() {
+    let store = MemoryStore::new();
+    let rig = Rig::on(store.clone(), |layer| layer, async |_| StatusCode::BAD_REQUEST);
+    send(&rig, body(0)).await;
+    idle(&rig.inbox).await;
+    let (inbox, worker) = Inbox::new(store);
+    let _app: axum::Router = axum::Router::new()
+        .route(PATH, axum::routing::post(async || ()))
+        .route_layer(inbox.layer("fanvue", fanvue()).dead_letter_limit(0));
+    let _worker = worker.accept_only();
+    tokio::time::sleep(10 * SECOND).await;
+    assert_eq!(listed(&inbox, State::Dead).await.len(), 1);
 }

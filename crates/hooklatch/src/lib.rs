@@ -66,13 +66,13 @@ pub use hooklatch_providers::{
     Verifier,
 };
 
-pub use admin::{SubmitError, Submitted};
+pub use admin::Submitted;
 pub use event::{Attempt, Event};
 pub use filter::{Cursor, Filter, Page, ParseCursorError};
 pub use inbox::{Inbox, NotReady};
 pub use layer::{
-    InboxLayer, InboxService, IntoEntity, IntoSecrets, Rejection, RequestHead, Secrets, Tenant,
-    VerifyLayer, VerifyService,
+    InboxLayer, InboxService, IntoEntity, IntoSecrets, Rejection, RequestHead, Secrets,
+    SubmitError, Tenant, VerifyLayer, VerifyService,
 };
 pub use monitor::Health;
 pub use record::Record;

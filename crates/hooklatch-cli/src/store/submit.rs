@@ -48,15 +48,23 @@ pub struct Args {
     /// The JSON pointer that the service gives `one_at_a_time`
     #[arg(long, value_name = "POINTER")]
     entity: Option<String>,
-    /// Where the id is, for a sender that puts it in a header
-    #[arg(long, value_name = "POINTER", default_value = "/id")]
-    id: Pointer,
+    /// Where each line has the webhook's id, for a sender that puts it in a header
+    #[arg(long, value_name = "POINTER")]
+    id: Option<Pointer>,
+    /// The events' type, for GitHub and Shopify, which put it in a header
+    #[arg(long = "type", required_if_eq_any = [("provider", "github"), ("provider", "shopify")])]
+    event_type: Option<String>,
     #[command(flatten)]
     location: Location,
 }
 
 impl Args {
     pub async fn run(self, output: Output) -> Result {
+        if let ([header, ..], None) = (self.provider.scheme().id_headers(), &self.id) {
+            return Err(Failure::Usage(format!(
+                "this sender's events are told apart by {header}. Say with --id where each line has it"
+            )));
+        }
         let unreadable = |error| {
             Failure::Usage(format!("cannot read the file {}: {error}", self.file.display()))
         };
@@ -142,10 +150,20 @@ impl Args {
             serde_json::from_slice::<IgnoredAny>(body)
                 .map_err(|error| format!("it is not JSON, from column {}", error.column()))?;
         }
-        let id = self.id.find(body);
-        let id = id.as_ref().and_then(|id| id.as_str()).unwrap_or_default();
+        let mut request = http::Request::post(&self.path);
+        if let ([header, ..], Some(pointer)) = (self.provider.scheme().id_headers(), &self.id) {
+            let id = pointer.find(body);
+            let id =
+                id.as_ref().and_then(|id| id.as_str()).ok_or("it has no text where --id points")?;
+            request = request.header(header, id);
+        }
+        match (self.provider.name(), &self.event_type) {
+            ("github", Some(name)) => request = request.header("x-github-event", name),
+            ("shopify", Some(name)) => request = request.header("x-shopify-topic", name),
+            _ => {}
+        }
         inbox
-            .submit(router.clone(), &self.path, id, body.to_vec())
+            .submit(router.clone(), request.body(body.to_vec()).map_err(|error| error.to_string())?)
             .await
             .map(Some)
             .map_err(|error| error.to_string())

@@ -120,6 +120,11 @@ impl Scheme {
         self.add_header(name, |scheme| &mut scheme.id_headers)
     }
 
+    /// The names that were given to [`id_header`](Self::id_header).
+    pub fn id_headers(&self) -> &[HeaderName] {
+        &self.id_headers
+    }
+
     /// Another name for the signature header.
     pub fn signature_header(self, name: &str) -> Self {
         self.add_header(name, |scheme| &mut scheme.signature_headers)

@@ -4,4 +4,4 @@ mod find;
 mod repair;
 mod submit;
 
-pub use self::submit::{SubmitError, Submitted};
+pub use self::submit::Submitted;

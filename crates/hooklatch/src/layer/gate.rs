@@ -235,7 +235,7 @@ impl<'a> Gate<'a> {
         body: Bytes,
     ) -> Result<Authentic, NoEvent> {
         if let Some(submission) = &self.submission {
-            parts.headers.extend(submission.sign(verifier, &body));
+            submission.sign(verifier, &mut parts.headers, &body);
         }
         if let Some(answer) = verifier.handshake(&parts.headers, &body) {
             return Err(NoEvent::Handshake(Box::new(answer)));

@@ -277,7 +277,16 @@ impl Config {
             head.header(name, value);
         }
         let event = gate.event(key, head);
-        Ok(match self.store(&event, former_key, body, upload, gate.deadline).await {
+        let is_kept = match &gate.submission {
+            // Boxed, so that a webhook does not pay for its size.
+            Some(submission) => Box::pin(submission.is_kept(self.endpoint.name(), &event)).await,
+            None => Ok(false),
+        };
+        let stored = match is_kept {
+            Ok(false) => self.store(&event, former_key, body, upload, gate.deadline).await,
+            other => other.map(|_| Answer::Duplicate),
+        };
+        Ok(match stored {
             Ok(outcome) => {
                 gate.record(outcome, Some(&event));
                 outcome.response()

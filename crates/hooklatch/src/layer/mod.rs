@@ -22,5 +22,6 @@ pub use self::inbox::{InboxLayer, InboxService};
 pub use self::request_head::RequestHead;
 pub use self::secrets::{IntoSecrets, Secrets, Tenant};
 pub(crate) use self::submission::Submission;
+pub use self::submission::SubmitError;
 pub(crate) use self::uploads::Uploads;
 pub use self::verify::{VerifyLayer, VerifyService};
