@@ -5,10 +5,12 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use redis::Value;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use super::connect::{Connection, Connector};
 use super::error::Error;
@@ -113,12 +115,13 @@ impl Topology {
         }
         let mut voters = self.discovered.lock().clone();
         voters.extend(self.target.hosts.iter().cloned());
-        // A sole voter holds up no other, and a first TLS handshake can be slow.
-        let time = if voters.len() == 1 { 3 * VOTE_TIME } else { VOTE_TIME };
-        let answers =
-            join_all(voters.iter().map(|voter| timeout(time, self.ask(voter, slot)))).await;
+        let mut asked: FuturesUnordered<_> =
+            voters.iter().map(|voter| self.ask(voter, slot)).collect();
         let (mut votes, mut fault) = (Vec::new(), Error::Down("no one answered in time".into()));
-        for answer in answers.into_iter().flatten() {
+        // The first answer may take longer, since TLS, a far server or a busy machine slows all alike.
+        let mut deadline = tokio::time::Instant::now() + 4 * VOTE_TIME;
+        while let Ok(Some(answer)) = timeout_at(deadline, asked.next()).await {
+            deadline = deadline.min(tokio::time::Instant::now() + VOTE_TIME);
             match answer {
                 Ok(vote) => votes.push(vote),
                 Err(error) => fault = error,
