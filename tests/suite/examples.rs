@@ -33,6 +33,7 @@ fn every_page_with_rust_is_compiled() {
     for page in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs"))
         .unwrap()
         .map(|page| page.unwrap())
+        .filter(|page| page.path().extension().is_some_and(|extension| extension == "md"))
     {
         let is_listed = include_str!("../src/lib.rs").contains(page.file_name().to_str().unwrap());
         assert!(
