@@ -6,12 +6,17 @@ use hooklatch_tests::load::Load;
 use hooklatch_tests::process::Signal;
 use hooklatch_tests::redis::{Cluster, Sentinels, Server};
 use hooklatch_tests::{eventually, storage};
+use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::programs::Receiver;
 
 const EVENTS: u64 = 20_000;
 
+/// Trials share this. A test that cannot keep its deadlines beside them takes it alone.
+pub static CORES: RwLock<()> = RwLock::const_new(());
+
 struct Trial {
+    _cores: RwLockReadGuard<'static, ()>,
     url: String,
     receivers: Vec<Receiver>,
     handled: Vec<u64>,
@@ -21,12 +26,13 @@ struct Trial {
 impl Trial {
     /// Returns with the load in full flow.
     async fn start(url: String) -> Self {
+        let _cores = CORES.read().await;
         let receivers =
             futures_util::future::join_all((0..3).map(|_| Receiver::start(&url, 5))).await;
         let load = Load::start(receivers.iter().map(|receiver| receiver.address).collect());
         load.allow(EVENTS - 1000);
         load.acked(1000).await;
-        Self { url, receivers, handled: Vec::new(), load }
+        Self { _cores, url, receivers, handled: Vec::new(), load }
     }
 
     /// Checks that every acked event was handled, and returns how many runs were repeats.

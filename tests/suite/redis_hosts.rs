@@ -154,6 +154,8 @@ async fn a_client_certificate_is_shown_to_a_stock_server() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_node_that_announces_an_ip_is_verified_by_name() {
+    // Its 16 partitions make scores of TLS handshakes, which must fit in one store call.
+    let _cores = crate::redis_faults::CORES.write().await;
     let files = Files::new(&["localhost"]);
     let settings = format!(
         "tls-auth-clients no\ntls-cluster yes\ncluster-enabled yes\ncluster-port {}\n\
