@@ -2,18 +2,21 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The signature header is absent.
-    #[error("the signature header is missing")]
+    /// The request has no signature or token where the scheme looks for one.
+    #[error("the signature is missing")]
     MissingSignature,
-    /// The signature header has no entry of the scheme's version and encoding.
-    #[error("the signature header holds no signature in this scheme's format")]
+    /// What stands in the signature's place is not of the scheme's version and encoding.
+    #[error("the request holds no signature in this scheme's format")]
     MalformedSignature,
-    /// The signed timestamp is absent, is not decimal digits, or has two values.
-    #[error("the signed timestamp is missing, is not a number of seconds, or has two values")]
+    /// The signed timestamp is absent, is malformed, or has two values.
+    #[error("the signed timestamp is missing, is not in this scheme's format, or has two values")]
     MalformedTimestamp,
     /// The signed id is absent, or the id is ambiguous.
     #[error("the id header is missing, has two values, or holds what separates it from the body")]
     MalformedId,
+    /// The signed URL and the body could be another pair, cut in a new place.
+    #[error("the signed URL holds what separates it from the body, or the body is not JSON")]
+    AmbiguousUrl,
     /// The signed timestamp is further from the clock than the tolerance.
     #[error("the signed timestamp is outside the tolerance: check this machine's clock")]
     StaleTimestamp,
@@ -30,6 +33,7 @@ impl Refusal {
             Self::MalformedSignature => "malformed_signature",
             Self::MalformedTimestamp => "malformed_timestamp",
             Self::MalformedId => "malformed_id",
+            Self::AmbiguousUrl => "ambiguous_url",
             Self::StaleTimestamp => "stale_timestamp",
             Self::WrongSignature => "wrong_signature",
         }
@@ -46,6 +50,12 @@ pub enum ConfigError {
     /// A scheme is unusable, for the reason given.
     #[error("unusable signature scheme: {0}")]
     Scheme(String),
+    /// The scheme signs the URL and none is configured, or the configured one is malformed.
+    #[error(
+        "this sender signs the URL that it was given: set that public URL, or its origin, in the \
+         form https://example.com"
+    )]
+    PublicUrl,
     /// A JSON pointer is malformed, for the reason given.
     #[error("unusable JSON pointer: {0}")]
     Pointer(&'static str),
@@ -53,3 +63,9 @@ pub enum ConfigError {
     #[error("the id is not valid in an HTTP header, or is empty or holds the scheme's separator")]
     Id,
 }
+
+/// A batch with more events than [`Delivery::MAX_EVENTS`](crate::Delivery::MAX_EVENTS).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the batch has more than 10,000 events")]
+#[non_exhaustive]
+pub struct BatchTooLarge;

@@ -24,6 +24,16 @@ pub(crate) enum Kind {
 }
 
 impl<'a> Field<'a> {
+    /// Text that a rule has worked out, as from a form. **It counts as signed,** so make it only of
+    /// what is.
+    pub fn text(text: impl Into<Cow<'a, str>>) -> Option<Self> {
+        let bytes = match text.into() {
+            Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
+            Cow::Owned(text) => Cow::Owned(text.into_bytes()),
+        };
+        (!bytes.is_empty()).then_some(Self { bytes, kind: Kind::Text, signed: true })
+    }
+
     /// The value of a string or number, as text.
     pub fn as_str(&self) -> Option<&str> {
         str::from_utf8(&self.bytes).ok().filter(|_| self.is_scalar())
@@ -34,6 +44,42 @@ impl<'a> Field<'a> {
         match (&self.bytes, self.kind) {
             (Cow::Borrowed(object), Kind::Other) => Self::members(object, names),
             _ => [const { None }; N],
+        }
+    }
+
+    /// The value under these names, one for each level, in this JSON object or array.
+    pub fn at(&self, names: &[&str]) -> Option<Field<'a>> {
+        match (&self.bytes, self.kind) {
+            (Cow::Borrowed(json), Kind::Other) => Self::find(json, names),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn find(json: &'a [u8], names: &[impl AsRef<str>]) -> Option<Self> {
+        let (first, rest) = names.split_first()?;
+        let first = json::child(json, first.as_ref())?;
+        Self::from_json(
+            rest.iter()
+                .try_fold(first, |value, name| json::child(value.as_bytes(), name.as_ref()))?,
+        )
+    }
+
+    /// The text of those that there are, with `separator` between them.
+    pub(crate) fn joined<const N: usize>(
+        fields: [Option<Self>; N],
+        separator: &str,
+    ) -> Option<Self> {
+        let texts: Vec<&str> = fields.iter().flatten().filter_map(Self::as_str).collect();
+        let signed = fields.iter().flatten().all(|field| field.signed);
+        Some(Self { signed, ..Self::text(texts.join(separator))? })
+    }
+
+    /// A date and a time that name no zone, taken to be in UTC.
+    pub(crate) fn in_utc(self) -> Option<Self> {
+        if self.to_time().is_some() {
+            Some(self)
+        } else {
+            Self::text(format!("{}Z", self.as_str()?))
         }
     }
 

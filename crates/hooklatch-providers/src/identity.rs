@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use sha2::{Digest, Sha256};
 
 use crate::field::Field;
+use crate::json;
 
 /// What makes a delivery the event that it is, and what is known about that event.
 ///
@@ -15,6 +16,7 @@ use crate::field::Field;
 pub struct Identity {
     parts: Sha256,
     needs_body: bool,
+    ignored: &'static [&'static str],
     id: Option<String>,
     event_type: Option<String>,
     time: Option<SystemTime>,
@@ -24,8 +26,8 @@ impl Identity {
     /// Starts an identity from the event's id.
     pub fn new(id: Option<Field<'_>>) -> Self {
         let text = id.as_ref().and_then(Field::to_text);
-        Self { parts: Sha256::new(), needs_body: false, id: text, event_type: None, time: None }
-            .and(id)
+        let (parts, needs_body, ignored, event_type, time) = Default::default();
+        Self { parts, needs_body, ignored, id: text, event_type, time }.and(id)
     }
 
     /// Adds a part, for senders that give one id to several events.
@@ -44,6 +46,19 @@ impl Identity {
     #[must_use]
     pub fn and_body(self) -> Self {
         Self { needs_body: true, ..self }
+    }
+
+    /// Leaves these top-level members out wherever the body is a part, since retries change them.
+    #[must_use]
+    pub fn ignoring(self, members: &'static [&'static str]) -> Self {
+        Self { ignored: members, ..self }
+    }
+
+    /// Names the id to show and to search by, where that is not the first part. It is not a part.
+    #[must_use]
+    pub fn with_id(mut self, id: Option<Field<'_>>) -> Self {
+        self.id = id.and_then(|field| field.to_text());
+        self
     }
 
     /// Names the event's type, for filters and the handler. It is not a part.
@@ -87,8 +102,16 @@ impl Identity {
     }
 
     pub(crate) fn complete(mut self, body: &[u8]) -> Self {
-        if self.needs_body {
-            frame(&mut self.parts, BODY, body);
+        if !self.needs_body {
+            return self;
+        }
+        match (!self.ignored.is_empty()).then(|| json::Object::parse(body)).flatten() {
+            Some(object) => {
+                for text in object.without(self.ignored).members().flat_map(<[&str; 2]>::from) {
+                    frame(&mut self.parts, MEMBER, text.as_bytes());
+                }
+            }
+            None => frame(&mut self.parts, BODY, body),
         }
         self
     }
@@ -100,6 +123,7 @@ const BODY: u8 = 4;
 const SCOPE: u8 = 5;
 const HEADER: u8 = 6;
 const ENTITY: u8 = 7;
+const MEMBER: u8 = 8;
 
 fn frame(hash: &mut Sha256, tag: u8, bytes: &[u8]) {
     hash.update([tag]);

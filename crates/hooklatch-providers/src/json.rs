@@ -1,4 +1,4 @@
-//! Picks a few top-level members out of a JSON object in one pass, without building the rest.
+//! Picks members and elements out of JSON as raw text, without building the rest.
 
 use std::fmt;
 
@@ -21,6 +21,63 @@ pub(crate) fn child<'a>(json: &'a [u8], name: &str) -> Option<&'a str> {
     }
     let index = name.parse().ok().filter(|index: &usize| index.to_string() == name)?;
     serde_json::Deserializer::from_slice(json).deserialize_seq(Element(index)).ok()?
+}
+
+/// The raw text of each element, if `json` is one whole array.
+pub(crate) fn elements(json: &[u8]) -> Option<Vec<&str>> {
+    let elements: Vec<&RawValue> = serde_json::from_slice(json).ok()?;
+    Some(elements.into_iter().map(RawValue::get).collect())
+}
+
+/// A JSON object, to be written again with the same values, digit for digit.
+pub(crate) struct Object<'a>(Vec<(String, &'a str)>);
+
+impl<'a> Object<'a> {
+    pub(crate) fn parse(json: &'a (impl AsRef<[u8]> + ?Sized)) -> Option<Self> {
+        let mut parser = serde_json::Deserializer::from_slice(json.as_ref());
+        parser.deserialize_map(Self(Vec::new())).ok().filter(|_| parser.end().is_ok())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&'a str> {
+        self.0.iter().rfind(|(own, _)| own == name).map(|(_, value)| *value)
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), *value))
+    }
+
+    pub(crate) fn without(mut self, names: &[&str]) -> Self {
+        self.0.retain(|(name, _)| !names.contains(&name.as_str()));
+        self
+    }
+
+    /// Its text, with the raw `value` as its last member, and the only one of that name.
+    pub(crate) fn with(&self, name: &str, value: &str) -> String {
+        let mut text = String::new();
+        for (name, value) in self.members().filter(|(own, _)| *own != name).chain([(name, value)]) {
+            text.extend([if text.is_empty() { "{" } else { "," }, &quoted(name), ":", value]);
+        }
+        text + "}"
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
+            self.0.push((name, value.get()));
+        }
+        Ok(self)
+    }
+}
+
+pub(crate) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }
 
 struct Element(usize);

@@ -19,21 +19,31 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod delivery;
 mod envelope;
 mod error;
 mod field;
 mod identity;
 mod json;
 mod pointer;
+mod protocol;
 mod provider;
+mod public_url;
+mod request;
+mod retries;
+mod sample;
 mod scheme;
 mod senders;
 mod verifier;
 
-pub use error::{ConfigError, Refusal};
+pub use delivery::Delivery;
+pub use error::{BatchTooLarge, ConfigError, Refusal};
 pub use field::Field;
 pub use identity::{Identity, Key, ParseKeyError};
 pub use pointer::Pointer;
+pub use protocol::{Proof, Protocol};
 pub use provider::Provider;
+pub use request::{Incoming, Outgoing};
+pub use retries::{Retries, SwitchOff};
 pub use scheme::Scheme;
-pub use verifier::{Delivery, Verifier};
+pub use verifier::{Received, Verifier};

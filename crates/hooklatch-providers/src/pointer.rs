@@ -1,7 +1,6 @@
 use std::str::FromStr;
 
-use crate::field::Field;
-use crate::{ConfigError, json};
+use crate::{ConfigError, Field};
 
 /// A JSON pointer as in RFC 6901, such as `/data/object/customer`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,11 +9,7 @@ pub struct Pointer(Vec<String>);
 impl Pointer {
     /// The value that it points to in `json`, unless that is missing, `null` or empty.
     pub fn find<'a>(&self, json: &'a [u8]) -> Option<Field<'a>> {
-        let (first, rest) = self.0.split_first()?;
-        let found = rest
-            .iter()
-            .try_fold(json::child(json, first)?, |value, name| json::child(value.as_bytes(), name));
-        Field::from_json(found?)
+        Field::find(json, &self.0)
     }
 }
 

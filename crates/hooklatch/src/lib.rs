@@ -28,7 +28,7 @@
 //! | Receive events | [`Inbox`], [`InboxLayer`], [`Worker`], [`Event`] |
 //! | Write to Postgres exactly once | `PostgresStore` and `Tx`, with the `postgres` feature |
 //! | Keep acking while the store is down | `Inbox::with_spool`, with the `sqlite` feature |
-//! | Describe a sender | [`Provider`], [`Scheme`], [`Identity`] |
+//! | Describe a sender | [`Provider`], [`Scheme`], [`Identity`], [`Protocol`] |
 //! | Look secrets up at run time | [`Secrets::per_tenant`] |
 //! | Verify without storing | [`VerifyLayer`], or [`Verifier::verify`] without tower |
 //! | Inspect and repair | [`Inbox::stats`], [`Inbox::list`], [`Inbox::replay`], [`Inbox::health`] |
@@ -62,8 +62,8 @@ mod tx;
 mod worker;
 
 pub use hooklatch_providers::{
-    ConfigError, Delivery, Field, Identity, Key, ParseKeyError, Pointer, Provider, Refusal, Scheme,
-    Verifier,
+    BatchTooLarge, ConfigError, Delivery, Field, Identity, Incoming, Key, Outgoing, ParseKeyError,
+    Pointer, Proof, Protocol, Provider, Received, Refusal, Retries, Scheme, SwitchOff, Verifier,
 };
 
 pub use admin::Submitted;

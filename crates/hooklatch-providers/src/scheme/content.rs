@@ -2,34 +2,51 @@
 //!
 //! A signature covers the joined bytes, and not where the id, the time and the body begin. So a
 //! captured delivery could be cut in other places and sent again. The body may hold anything, so
-//! the other two must show their own ends:
+//! the others must show their own ends:
 //!
 //! - A time ends at text that is not digits, or else has as many digits as the clock.
 //! - An id ends at the first place that looks like the pieces between it and the body.
+//! - A time in RFC 3339 has a fixed shape, and an id next to one has no colon.
+//! - A URL ends at the first place that looks like the text after it, or where JSON begins.
 
 use crate::Refusal;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Content(Vec<Piece>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Piece {
+pub(super) enum Piece {
     Text(String),
+    Method,
+    Url,
     Id,
     Timestamp,
     Body,
 }
 
-const PLACEHOLDERS: [(&str, Piece); 3] =
-    [("{id}", Piece::Id), ("{timestamp}", Piece::Timestamp), ("{body}", Piece::Body)];
+const PLACEHOLDERS: [(&str, Piece); 5] = [
+    ("{method}", Piece::Method),
+    ("{url}", Piece::Url),
+    ("{id}", Piece::Id),
+    ("{timestamp}", Piece::Timestamp),
+    ("{body}", Piece::Body),
+];
 
 /// A scheme's content, filled in from one delivery.
 #[derive(Clone, Copy)]
 pub(super) struct Message<'a> {
     pub(super) content: &'a Content,
+    pub(super) method: &'a str,
+    pub(super) url: &'a str,
     pub(super) id: &'a [u8],
     pub(super) timestamp: &'a [u8],
     pub(super) body: &'a [u8],
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self(vec![Piece::Body])
+    }
 }
 
 impl Content {
@@ -54,16 +71,12 @@ impl Content {
         self.0.insert(0, Piece::Text(text));
     }
 
-    pub(super) fn has_id(&self) -> bool {
-        self.0.contains(&Piece::Id)
+    pub(super) fn has(&self, piece: &Piece) -> bool {
+        self.0.contains(piece)
     }
 
-    pub(super) fn has_timestamp(&self) -> bool {
-        self.0.contains(&Piece::Timestamp)
-    }
-
-    /// Refuses a template that is misspelt, or under which no id could show its end.
-    pub(super) fn check(&self) -> Result<(), String> {
+    /// Refuses a template that is misspelt, or under which an id or a URL could not show its end.
+    pub(super) fn check(&self, is_rfc_3339: bool) -> Result<(), String> {
         self.check_braces()?;
         for (name, piece) in &PLACEHOLDERS {
             if self.0.iter().filter(|other| *other == piece).count() > 1 {
@@ -73,7 +86,15 @@ impl Content {
         if !self.0.contains(&Piece::Body) {
             return Err("`signs` must include {body}".into());
         }
+        let is_url_bounded =
+            matches!(self.gap(&Piece::Url), Some(([] | [Piece::Text(_), ..], true)));
+        if self.has(&Piece::Url) && (!is_url_bounded || self.has(&Piece::Id)) {
+            return Err("`signs` must have {url} before {body}, with text or the body after it, \
+                        and no {id}"
+                .into());
+        }
         match self.gap(&Piece::Id) {
+            Some((gap, _)) if is_rfc_3339 && gap.contains(&Piece::Timestamp) => Ok(()),
             Some((gap, _)) if text_bytes(gap).all(|byte| byte.is_ascii_alphanumeric()) => {
                 Err("`signs` needs a separator such as `.` between {id} and {body}, or a captured \
                      delivery could be resent with bytes moved from one to the other"
@@ -95,7 +116,7 @@ impl Content {
                     _ => {
                         return Err(format!(
                             "`signs` has an unknown placeholder in {text:?}: it takes {{body}}, \
-                             {{timestamp}} and {{id}}"
+                             {{timestamp}}, {{id}}, {{method}} and {{url}}"
                         ));
                     }
                 }
@@ -117,17 +138,23 @@ impl<'a> Message<'a> {
         self.content.0.iter().map(move |piece| self.chunk(piece))
     }
 
-    /// Refuses a message that could be another one, cut in other places. `now` is in Unix seconds.
-    pub(super) fn check_cuts(self, now: u64) -> Result<(), Refusal> {
-        if let Some((gap, _)) = self.content.gap(&Piece::Timestamp) {
-            let ends_at_text =
-                !self.content.has_id() && text_bytes(gap).any(|byte| !byte.is_ascii_digit());
-            let clock_digits = now.checked_ilog10().unwrap_or(0) as usize + 1;
-            if !ends_at_text && self.timestamp.len() != clock_digits {
+    /// Refuses a message that could be another one, cut in other places.
+    ///
+    /// `clock_digits` is the length of the time now, or `None` if times are in RFC 3339.
+    pub(super) fn check_cuts(self, clock_digits: Option<usize>) -> Result<(), Refusal> {
+        if let Some(((gap, _), digits)) = self.content.gap(&Piece::Timestamp).zip(clock_digits) {
+            let ends_at_text = !self.content.has(&Piece::Id)
+                && !self.content.has(&Piece::Url)
+                && text_bytes(gap).any(|byte| !byte.is_ascii_digit());
+            if !ends_at_text && self.timestamp.len() != digits {
                 return Err(Refusal::MalformedTimestamp);
             }
         }
         let Some((gap, is_id_first)) = self.content.gap(&Piece::Id) else { return Ok(()) };
+        if clock_digits.is_none() && gap.contains(&Piece::Timestamp) {
+            let is_clear = !self.id.is_empty() && !self.id.contains(&b':');
+            return if is_clear { Ok(()) } else { Err(Refusal::MalformedId) };
+        }
         let id = self.id.iter().copied();
         let gap = gap.iter().flat_map(|piece| {
             let is_time = *piece == Piece::Timestamp;
@@ -138,9 +165,25 @@ impl<'a> Message<'a> {
         if self.id.is_empty() || ends_early { Err(Refusal::MalformedId) } else { Ok(()) }
     }
 
+    /// The same for the URL, of which the caller has chosen the parts `chosen`.
+    pub(super) fn check_url(self, chosen: [&str; 2]) -> Result<(), Refusal> {
+        let is_clear = match self.content.gap(&Piece::Url) {
+            Some(([Piece::Text(text), ..], _)) => {
+                !chosen.iter().any(|part| part.chars().any(|c| text.starts_with(c)))
+            }
+            _ => {
+                matches!(self.body.trim_ascii_start(), [b'{' | b'[', ..])
+                    && !chosen.iter().any(|part| part.contains(['{', '[']))
+            }
+        };
+        if is_clear { Ok(()) } else { Err(Refusal::AmbiguousUrl) }
+    }
+
     fn chunk(self, piece: &'a Piece) -> &'a [u8] {
         match piece {
             Piece::Text(text) => text.as_bytes(),
+            Piece::Method => self.method.as_bytes(),
+            Piece::Url => self.url.as_bytes(),
             Piece::Id => self.id,
             Piece::Timestamp => self.timestamp,
             Piece::Body => self.body,
@@ -189,7 +232,8 @@ mod tests {
     fn cuts(template: &str, id: &str, timestamp: &str) -> Result<(), Refusal> {
         let (id, timestamp) = (id.as_bytes(), timestamp.as_bytes());
         let content = Content::parse(template);
-        Message { content: &content, id, timestamp, body: b"" }.check_cuts(1_700_000_000)
+        let message = Message { content: &content, method: "", url: "", id, timestamp, body: b"" };
+        message.check_cuts((!timestamp.contains(&b':')).then_some(10))
     }
 
     #[test]
@@ -205,11 +249,14 @@ mod tests {
             ("{id}{body}", "separator"),
             ("{body}v1{id}", "separator"),
             (".{id}{timestamp}{body}.", "separator"),
+            ("{body}.{url}", "{url} before"),
+            ("{url}{timestamp}{body}", "{url} before"),
+            ("{id}.{url}{body}", "no {id}"),
         ] {
-            let message = Content::parse(template).check().unwrap_err();
+            let message = Content::parse(template).check(false).unwrap_err();
             assert!(message.contains(cause), "{template}: {message}");
         }
-        assert_eq!(Content::parse(r#"{"t":{timestamp},"data":{body}}"#).check(), Ok(()));
+        assert_eq!(Content::parse(r#"{"t":{timestamp},"data":{body}}"#).check(false), Ok(()));
     }
 
     #[test]
@@ -219,6 +266,29 @@ mod tests {
             assert_eq!(cuts(template, "", "001700000000"), Err(Refusal::MalformedTimestamp));
         }
         assert_eq!(cuts("{timestamp}.{body}", "", "1700000000000"), Ok(()));
+    }
+
+    #[test]
+    fn an_id_next_to_a_date_has_no_colon() {
+        let (template, time) = ("{id}{timestamp}{body}", "2023-11-14T22:13:20Z");
+        assert_eq!(
+            (Content::parse(template).check(true), cuts(template, "a-1", time)),
+            (Ok(()), Ok(()))
+        );
+        assert_eq!(cuts(template, &format!("a-1{time}{{"), time), Err(Refusal::MalformedId));
+    }
+
+    #[test]
+    fn no_bytes_can_move_between_a_url_and_a_body() {
+        let is_clear = |template, query, body: &str| {
+            let (content, body) = (&Content::parse(template), body.as_bytes());
+            let message = Message { content, method: "", url: "", id: b"", timestamp: b"", body };
+            message.check_url(["/hook", query]).is_ok()
+        };
+        assert!(is_clear("{url}{body}", "a=12", r#"{"b":{}}"#));
+        assert!(!is_clear("{url}{body}", "a=1", r#"2{"b":{}}"#));
+        assert!(!is_clear("{url}{body}", r#"a=12{"b":"#, "{}}"));
+        assert!(is_clear("{url}|{body}", "a[]=1", "b|c") && !is_clear("{url}|{body}", "a|b", "c"));
     }
 
     #[test]

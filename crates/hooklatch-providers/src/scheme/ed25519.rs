@@ -1,60 +1,61 @@
-//! The keys of the asymmetric Standard Webhooks schemes.
+//! Ed25519 keys, in each form that senders and tools give them.
 
+use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
 
-use super::Algorithm;
 use super::content::Message;
-use super::secret::{Signature, decode};
+use super::mac::Signature;
+use super::secret::{decode, der, without_version};
 use crate::ConfigError;
 
-/// Each `v1a` signature costs a pass over the body, so fewer are tried than elsewhere.
+/// Without a hash first, each signature costs a pass over the body, so fewer are tried than elsewhere.
 const MAX_UNHASHED_SIGNATURES: usize = 4;
 
-pub(crate) struct Ed25519 {
+pub(super) struct Ed25519 {
     pub(super) public: VerifyingKey,
     private: Option<SigningKey>,
     prehashed: bool,
 }
 
 impl Ed25519 {
-    pub(super) fn parse(text: &str, algorithm: Algorithm) -> Result<Self, ConfigError> {
-        let invalid = ConfigError::Secret(
-            "this scheme needs an Ed25519 public key: `whpk_` and 32 bytes in base64",
-        );
-        let (public, private) = if let Some(private) = text.strip_prefix("whsk_") {
-            // Either the seed alone, or the seed and then the public key.
-            let bytes = decode(private)?;
-            let seed =
-                bytes.first_chunk().filter(|_| matches!(bytes.len(), 32 | 64)).ok_or(invalid)?;
-            let private = SigningKey::from_bytes(seed);
-            (private.verifying_key(), Some(private))
+    pub(super) fn parse(text: &str, prehashed: bool) -> Result<Self, ConfigError> {
+        let text = without_version(text);
+        let of_seed = |bytes: &[u8]| Some(SigningKey::from_bytes(bytes.first_chunk()?));
+        // A private key is either its seed alone, or the seed and then the public key.
+        let (public, private) = if let Some(text) = text.strip_prefix("whsk_") {
+            let bytes = decode(text)?;
+            (None, of_seed(&bytes).filter(|_| matches!(bytes.len(), 32 | 64)))
+        } else if let Some(text) = text.strip_prefix("whpk_") {
+            (decode(text)?[..].try_into().ok(), None)
+        } else if let Ok(bytes) = hex::decode(text).map(Zeroizing::new) {
+            (bytes[..].try_into().ok(), of_seed(&bytes).filter(|_| bytes.len() == 64))
         } else {
-            let bytes = decode(text.strip_prefix("whpk_").ok_or(invalid.clone())?)?;
-            (
-                VerifyingKey::try_from(&bytes[..])
-                    .ok()
-                    .filter(|key| !key.is_weak())
-                    .ok_or(invalid)?,
-                None,
-            )
+            let der = der(text).unwrap_or_default();
+            (VerifyingKey::from_public_key_der(&der).ok(), SigningKey::from_pkcs8_der(&der).ok())
         };
-        Ok(Self { public, private, prehashed: algorithm == Algorithm::Ed25519OfSha256 })
+        let public = private.as_ref().map(SigningKey::verifying_key).or(public);
+        let public = public.filter(|key| !key.is_weak()).ok_or(ConfigError::Secret(
+            "this scheme needs an Ed25519 public key: `whpk_` and 32 bytes in base64, 64 hex \
+             digits, or a PEM",
+        ))?;
+        Ok(Self { public, private, prehashed })
     }
 
     pub(super) fn signed_any(&self, message: Message<'_>, signatures: &[Signature]) -> bool {
         let signed = self.signed_bytes(message);
-        signatures
-            .iter()
+        (signatures.iter())
             .take(if self.prehashed { usize::MAX } else { MAX_UNHASHED_SIGNATURES })
-            .any(|signature| self.public.verify_strict(&signed, &signature.into()).is_ok())
+            .filter_map(|signature| signature.bytes().try_into().ok())
+            .any(|signature| self.public.verify_strict(&signed, &signature).is_ok())
     }
 
     pub(super) fn sign(&self, message: Message<'_>) -> Result<Vec<u8>, ConfigError> {
-        let private = self
-            .private
-            .as_ref()
-            .ok_or(ConfigError::Secret("signing needs the private key (`whsk_`)"))?;
+        let private = self.private.as_ref().ok_or(ConfigError::Secret(
+            "signing needs the private key (`whsk_`, or a PEM). For a test, give both sides the \
+             output of `openssl genpkey -algorithm ed25519`",
+        ))?;
         Ok(private.sign(&self.signed_bytes(message)).to_bytes().to_vec())
     }
 

@@ -1,95 +1,83 @@
-//! Secrets as people paste them, and the signatures that they make.
+//! Secrets as people paste them, and the bytes that they stand for.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
-use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::content::Message;
-#[cfg(feature = "ed25519")]
-use super::ed25519::Ed25519;
-use super::{Algorithm, Scheme};
 use crate::ConfigError;
 
-/// Space for the longest signature. An HMAC tag takes the first half.
-pub(super) type Signature = [u8; 64];
+pub(crate) type Bytes = Zeroizing<Vec<u8>>;
 
-pub(crate) enum Secret {
-    /// Already keyed, which saves two compressions on each use.
-    Hmac(Hmac<Sha256>),
-    #[cfg(feature = "ed25519")]
-    Ed25519(Box<Ed25519>),
+/// How a shared secret's text becomes a key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reading {
+    #[default]
+    Text,
+    /// After an optional `whsec_`.
+    Base64,
+    /// Base64, after a `whsec_` that must be there.
+    Prefixed,
+    Hex,
+    /// Text, with the HTML entities decoded that WordPress decodes.
+    Html,
 }
 
-impl Secret {
-    pub(crate) fn parse(scheme: &Scheme, text: &str) -> Result<Self, ConfigError> {
-        let text = clean(text).map_err(ConfigError::Secret)?;
-        // Some senders show a secret after its version, as in `v1,whsec_…`.
-        let text = match text.split_once(',') {
-            Some(("v1" | "v1a" | "v2a", key)) if scheme.base64_secret => key,
-            _ => text,
+impl Reading {
+    pub(crate) fn key(self, text: &str) -> Result<Bytes, ConfigError> {
+        let unlabelled = without_version(text);
+        if unlabelled.starts_with("whpk_") || is_pem(text) {
+            return Err(ConfigError::Secret(
+                "it is a public key (`whpk_` or PEM), and anyone could forge an HMAC with it: use \
+                 a public-key scheme, such as v1a or v2a",
+            ));
+        }
+        match (self, unlabelled.strip_prefix("whsec_")) {
+            (Self::Text, _) => Ok(Zeroizing::new(text.into())),
+            (Self::Base64 | Self::Prefixed, Some(key)) => decode(key),
+            (Self::Base64, None) => decode(unlabelled),
+            (Self::Prefixed, None) => Err(ConfigError::Secret("it must start with `whsec_`")),
+            (Self::Hex, _) => hex::decode(text).map(Zeroizing::new).or(Err(ConfigError::Secret(
+                "this scheme needs an even number of hex digits: was it copied whole?",
+            ))),
+            (Self::Html, _) => Ok(without_entities(text)),
+        }
+    }
+
+    /// Whether both can make the same key of one secret.
+    pub(super) fn agrees_with(self, other: Self) -> bool {
+        let family = |reading| match reading {
+            Self::Prefixed => Self::Base64,
+            Self::Html => Self::Text,
+            other => other,
         };
-        match scheme.algorithm {
-            Algorithm::HmacSha256 if text.starts_with("whpk_") => Err(ConfigError::Secret(
-                "it is a public key (`whpk_`), and anyone could forge an HMAC with it: use the v1a or v2a scheme",
-            )),
-            Algorithm::HmacSha256 if scheme.base64_secret => {
-                Ok(Self::Hmac(keyed(&decode(text.strip_prefix("whsec_").unwrap_or(text))?)))
-            }
-            Algorithm::HmacSha256 => Ok(Self::Hmac(keyed(text.as_bytes()))),
-            #[cfg(feature = "ed25519")]
-            algorithm => Ok(Self::Ed25519(Box::new(Ed25519::parse(text, algorithm)?))),
-        }
-    }
-
-    pub(super) fn signed_any(&self, message: Message<'_>, signatures: &[Signature]) -> bool {
-        match self {
-            Self::Hmac(key) => {
-                let expected = tag(key, message.chunks());
-                signatures.iter().any(|signature| words(signature).ct_eq(&words(&expected)).into())
-            }
-            #[cfg(feature = "ed25519")]
-            Self::Ed25519(key) => key.signed_any(message, signatures),
-        }
-    }
-
-    #[cfg_attr(not(feature = "ed25519"), expect(unused_variables))]
-    pub(super) fn challenge_key(&self, suffix: &str) -> Hmac<Sha256> {
-        match self {
-            Self::Hmac(key) => key.clone(),
-            #[cfg(feature = "ed25519")]
-            Self::Ed25519(key) => keyed(&[key.public.as_bytes(), suffix.as_bytes()].concat()),
-        }
-    }
-
-    pub(super) fn sign(&self, message: Message<'_>) -> Result<Vec<u8>, ConfigError> {
-        match self {
-            Self::Hmac(key) => Ok(tag(key, message.chunks()).to_vec()),
-            #[cfg(feature = "ed25519")]
-            Self::Ed25519(key) => key.sign(message),
-        }
+        family(self) == family(other)
     }
 }
 
-pub(super) fn keyed(key: &[u8]) -> Hmac<Sha256> {
-    Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
+/// Drops what an editor or a shell has added, and refuses what cannot be meant.
+pub(crate) fn clean(text: &str) -> Result<&str, ConfigError> {
+    // Editors on Windows start a file with a byte order mark.
+    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    Err(ConfigError::Secret(match text.as_bytes() {
+        [] => "it is empty: is its variable set?",
+        b"whsec_" => "nothing follows `whsec_`",
+        [b'"', .., b'"'] | [b'\'', .., b'\''] => "it is wrapped in quotes: remove them",
+        _ if text.contains(char::is_control) && !is_pem(text) => {
+            "it holds a line break or control character: give each secret separately, as UTF-8"
+        }
+        _ => return Ok(text),
+    }))
 }
 
-pub(super) fn tag<'a>(key: &Hmac<Sha256>, chunks: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
-    let mut mac = key.clone();
-    chunks.into_iter().for_each(|chunk| mac.update(chunk));
-    mac.finalize().into_bytes().into()
+/// Some senders show a secret after its version, as in `v1,whsec_…`.
+pub(super) fn without_version(text: &str) -> &str {
+    match text.split_once(',') {
+        Some(("v1" | "v1a" | "v2a", key)) => key,
+        _ => text,
+    }
 }
 
-/// A tag as four words: `subtle` pays for an optimization barrier on each element it compares.
-fn words(tag: &[u8]) -> [u64; 4] {
-    let (words, _) = tag.as_chunks();
-    std::array::from_fn(|index| u64::from_ne_bytes(words[index]))
-}
-
-pub(super) fn decode(text: &str) -> Result<Zeroizing<Vec<u8>>, ConfigError> {
+pub(super) fn decode(text: &str) -> Result<Bytes, ConfigError> {
     match BASE64.decode(text).map(Zeroizing::new) {
         Ok(key) if !key.is_empty() => Ok(key),
         _ if text.contains(['|', ',', ' ']) => Err(ConfigError::Secret(
@@ -101,16 +89,61 @@ pub(super) fn decode(text: &str) -> Result<Zeroizing<Vec<u8>>, ConfigError> {
     }
 }
 
-fn clean(text: &str) -> Result<&str, &'static str> {
-    // Editors on Windows start a file with a byte order mark.
-    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    match text.as_bytes() {
-        [] => Err("it is empty: is its variable set?"),
-        b"whsec_" => Err("nothing follows `whsec_`"),
-        [b'"', .., b'"'] | [b'\'', .., b'\''] => Err("it is wrapped in quotes: remove them"),
-        _ if text.contains(char::is_control) => {
-            Err("it holds a line break or control character: give each secret separately, as UTF-8")
+/// The DER of a key in PEM, or in base64 alone. A variable often holds a PEM on one line.
+#[cfg(any(feature = "ed25519", feature = "p256"))]
+pub(super) fn der(text: &str) -> Option<Bytes> {
+    let inner = if is_pem(text) { text.split("-----").nth(2)? } else { text };
+    let lines = inner.split("\\n").flat_map(str::split_whitespace);
+    decode(&Zeroizing::new(lines.collect::<String>())).ok()
+}
+
+fn is_pem(text: &str) -> bool {
+    text.starts_with("-----BEGIN ")
+}
+
+fn without_entities(mut rest: &str) -> Bytes {
+    let mut key = Zeroizing::new(Vec::with_capacity(rest.len()));
+    while let Some((before, after)) = rest.split_once('&') {
+        let known = after.split_once(';').and_then(|(name, after)| Some((entity(name)?, after)));
+        let (byte, after) = known.unwrap_or((b'&', after));
+        key.extend(before.bytes().chain([byte]));
+        rest = after;
+    }
+    key.extend(rest.bytes());
+    key
+}
+
+fn entity(name: &str) -> Option<u8> {
+    let number = |prefixes: &[&str]| {
+        Some(prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))?.trim_start_matches('0'))
+    };
+    match (name, number(&["#"]), number(&["#x", "#X"])) {
+        ("amp", ..) | (_, Some("38"), _) | (.., Some("26")) => Some(b'&'),
+        ("quot", ..) | (_, Some("34"), _) | (.., Some("22")) => Some(b'"'),
+        (_, Some("39"), _) | (.., Some("27")) => Some(b'\''),
+        ("lt", ..) | (_, Some("60"), _) => Some(b'<'),
+        ("gt", ..) | (_, Some("62"), _) => Some(b'>'),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entities_are_decoded_once_and_only_those_that_wordpress_knows() {
+        let key = Reading::Html.key("a&amp;lt;&lt;&#0039;&#X22;&apos;&#x3c;&b&gt;&").unwrap();
+        assert_eq!(*key, br#"a&lt;<'"&apos;&#x3c;&b>&"#);
+    }
+
+    #[test]
+    #[cfg(any(feature = "ed25519", feature = "p256"))]
+    fn a_pem_is_read_however_its_lines_are_joined() {
+        for gap in ["\n", "\r\n", " ", "\\n", ""] {
+            let pem = ["-----BEGIN PUBLIC KEY-----", "AAEC", "Aw==", "-----END PUBLIC KEY-----"];
+            assert_eq!(*der(clean(&pem.join(gap)).unwrap()).unwrap(), [0, 1, 2, 3]);
+            assert!(Reading::Text.key(&pem.join(gap)).is_err());
         }
-        _ => Ok(text),
     }
 }

@@ -1,14 +1,19 @@
-use crate::provider::DAY;
-use crate::{Delivery, Field, Identity, Provider, Scheme};
+use http::Response;
+
+use super::common::{DAY, SECOND, mentions};
+use crate::sample::ENVELOPE;
+use crate::{Delivery, Field, Identity, Provider, Retries, Scheme};
 
 impl Provider {
     /// Fanvue. The secret is used as it is shown, `whsec_` included.
     pub fn fanvue() -> Self {
-        let mut provider = Self::new("fanvue", Scheme::timestamped("x-fanvue-signature", "v0"));
-        provider.probe = Some(is_probe);
-        provider
+        Self::new("fanvue", Scheme::timestamped("x-fanvue-signature", "v0"))
+            .with_probe(|request| is_probe(request.body()).then(Response::default))
             .with_identity(|delivery| identify(delivery, reuses_ids))
             .with_former_rule(|delivery| identify(delivery, reused_ids_in_format_1))
+            .with_entity(|delivery| delivery.at(&["data", "id"]))
+            .with_sample("creator.payment.succeeded", ENVELOPE)
+            .with_retries(Retries::after([30 * SECOND; 5]))
             .with_retention(DAY)
             .with_failure_limit(20)
     }
@@ -41,6 +46,6 @@ fn reused_ids_in_format_1(event_type: &str) -> bool {
 fn is_probe(body: &[u8]) -> bool {
     const TYPE: &str = "fanvue.webhook.verification";
     body.len() <= 4096
-        && memchr::memmem::find(body, TYPE.as_bytes()).is_some()
+        && mentions(body, TYPE)
         && matches!(Field::members(body, ["type"]), [Some(found)] if found.as_str() == Some(TYPE))
 }

@@ -1,5 +1,5 @@
-use crate::provider::DAY;
-use crate::{Identity, Provider, Scheme};
+use super::common::DAY;
+use crate::{Identity, Provider, Retries, Scheme};
 
 impl Provider {
     /// GitHub. The secret is the one that you typed into the webhook's settings.
@@ -14,6 +14,14 @@ impl Provider {
             let event_type = delivery.header("x-github-event");
             Identity::new(delivery.id()).and(event_type.clone()).with_type(event_type)
         })
+        .with_entity(|delivery| {
+            let [pull_request, issue, repository] =
+                delivery.fields(["pull_request", "issue", "repository"]);
+            pull_request.or(issue).or(repository)?.at(&["node_id"])
+        })
+        .with_type_header("x-github-event", "$type")
+        .with_sample("push", r#"{"ref":"refs/heads/main"}"#)
+        .with_retries(Retries::after([]))
         // A delivery can be resent by hand for 3 days.
         .with_retention(7 * DAY)
         .with_body_limit(25 << 20)

@@ -1,5 +1,6 @@
 //! The built-in providers, one file each.
 
+mod common;
 mod fanvue;
 mod github;
 mod shopify;

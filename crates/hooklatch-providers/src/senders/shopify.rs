@@ -1,7 +1,5 @@
-use std::time::Duration;
-
-use crate::provider::DAY;
-use crate::{Identity, Provider, Scheme};
+use super::common::{DAY, HOUR, SECOND};
+use crate::{Identity, Provider, Retries, Scheme};
 
 impl Provider {
     /// Shopify. The secret is the app's client secret or, for a webhook made in a store's admin,
@@ -21,7 +19,11 @@ impl Provider {
                 let time = either("x-shopify-triggered-at", "shopify-triggered-at");
                 Identity::new(delivery.id()).and(topic.clone()).with_type(topic).with_time(time)
             })
-            .with_timeout(Duration::from_secs(5))
+            .with_entity(|delivery| delivery.at(&["admin_graphql_api_id"]))
+            .with_type_header("x-shopify-topic", "$type")
+            .with_sample("orders/paid", r#"{"id":1001,"total_price":"9.99"}"#)
+            .with_retries(Retries::doubling(8, 4 * HOUR))
+            .with_timeout(5 * SECOND)
             .with_retention(2 * DAY)
             // It then deletes a subscription that was made through the API.
             .with_failure_limit(8)

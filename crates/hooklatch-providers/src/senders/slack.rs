@@ -1,8 +1,9 @@
-use std::time::Duration;
+use http::Response;
 
-use crate::provider::{DAY, Handshake};
-use crate::{Delivery, Identity, Provider, Scheme};
+use super::common::{DAY, SECOND, mentions, text};
+use crate::{Delivery, Identity, Provider, Retries, Scheme, SwitchOff};
 
+const SAMPLE: &str = r#"{"event":{"event_ts":"$seconds.$micros","type":"$type"},"event_id":"$id","event_time":$seconds,"type":"event_callback"}"#;
 const HANDSHAKE_TYPE: &str = "url_verification";
 
 impl Provider {
@@ -14,16 +15,19 @@ impl Provider {
             .prefix("v0=")
             .timestamp_header("x-slack-request-timestamp")
             .signs("v0:{timestamp}:{body}");
-        let mut provider = Self::new("slack", scheme);
-        provider.handshake = Some(Handshake { marker: HANDSHAKE_TYPE, answer: challenge });
-        provider.probe = Some(is_ssl_check);
-        provider
+        let switch_off = SwitchOff::WhenMostOfAnHourFails;
+        Self::new("slack", scheme)
+            .with_handshake(|delivery, _| challenge(delivery).map(text))
+            .with_probe(|request| is_ssl_check(request.body()).then(Response::default))
             .with_identity(identify)
             .with_former_rule(|delivery| {
                 let [id] = delivery.fields(["event_id"]);
                 Identity::new(id)
             })
-            .with_timeout(Duration::from_secs(3))
+            .with_entity(|delivery| delivery.at(&["event", "channel"]))
+            .with_sample("app_mention", SAMPLE)
+            .with_retries(Retries { switch_off, ..Retries::after_minutes([0, 1, 5]) })
+            .with_timeout(3 * SECOND)
             .with_retention(2 * DAY)
     }
 }
@@ -56,6 +60,9 @@ fn is_ssl_check(body: &[u8]) -> bool {
 }
 
 fn challenge(delivery: &Delivery<'_>) -> Option<String> {
+    if !mentions(delivery.body(), HANDSHAKE_TYPE) {
+        return None;
+    }
     let [request_type, challenge] = delivery.fields(["type", "challenge"]);
     if request_type?.as_str()? == HANDSHAKE_TYPE { challenge?.to_text() } else { None }
 }

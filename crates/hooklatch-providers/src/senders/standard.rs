@@ -1,23 +1,23 @@
-use std::time::Duration;
-
-use crate::provider::DAY;
-use crate::{Provider, Scheme, envelope};
+use super::common::{DAY, HOUR, MINUTE, SECOND};
+use crate::{Provider, Retries, Scheme, envelope};
 
 impl Provider {
     /// Any sender of Standard Webhooks `v1`, Svix included. The secret starts with `whsec_`.
     pub fn standard() -> Self {
-        standard("standard")
+        standard("standard", Scheme::standard())
     }
 
-    /// [`standard`](Self::standard) under Svix's name, by which the simulator picks its retry rules.
+    /// [`standard`](Self::standard) with Svix's retry rules, for the simulator.
     pub fn svix() -> Self {
-        standard("svix")
+        let waits = [5 * SECOND, 5 * MINUTE, 30 * MINUTE, 2 * HOUR, 5 * HOUR, 10 * HOUR, 10 * HOUR];
+        standard("svix", Scheme::standard()).with_retries(Retries::after(waits).off_after(5 * DAY))
     }
 }
 
-fn standard(name: &'static str) -> Provider {
-    Provider::new(name, Scheme::standard())
+pub(super) fn standard(name: &'static str, scheme: Scheme) -> Provider {
+    Provider::new(name, scheme)
+        .with_entity(|delivery| delivery.at(&["data", "id"]))
         .with_identity(envelope::by_id_header)
-        .with_timeout(Duration::from_secs(15))
+        .with_timeout(15 * SECOND)
         .with_retention(7 * DAY)
 }
