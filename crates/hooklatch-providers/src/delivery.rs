@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 
 use crate::{BatchTooLarge, Field, Identity, Incoming, Proof, Provider};
@@ -12,22 +13,32 @@ pub struct Delivery<'a> {
     pub(crate) body: &'a [u8],
 }
 
-impl<'a> Delivery<'a> {
-    /// The most events in one batch.
+/// The events that came in one delivery. There may be none.
+pub struct Batch<'a> {
+    whole: Delivery<'a>,
+    bodies: Vec<Cow<'a, [u8]>>,
+}
+
+impl Batch<'_> {
+    /// The most events that one may have.
     pub const MAX_EVENTS: usize = 10_000;
 
-    /// Calls `each` for every event in it: itself, or each item of a batch, which may have none.
-    pub fn events(&self, mut each: impl FnMut(&Delivery<'_>)) -> Result<(), BatchTooLarge> {
+    /// Each event, with a body of its own.
+    pub fn events(&self) -> impl ExactSizeIterator<Item = Delivery<'_>> {
+        self.bodies.iter().map(|body| Delivery { body, ..self.whole })
+    }
+}
+
+impl<'a> Delivery<'a> {
+    /// Its events, if the sender has made it a batch.
+    pub fn batch(&self) -> Result<Option<Batch<'a>>, BatchTooLarge> {
         match self.provider.0.splitter.as_ref().and_then(|split| split(self)) {
-            None => each(self),
-            Some(items) if items.len() > Self::MAX_EVENTS => return Err(BatchTooLarge),
-            Some(items) => items.iter().for_each(|body| each(&Delivery { body, ..*self })),
+            Some(bodies) if bodies.len() > Batch::MAX_EVENTS => Err(BatchTooLarge),
+            bodies => Ok(bodies.map(|bodies| Batch { whole: *self, bodies })),
         }
-        Ok(())
     }
 
-    /// Applies the provider's identity rule. For a sender of batches, call it on each of the
-    /// [`events`](Self::events).
+    /// Applies the provider's identity rule. In a [`batch`](Self::batch), call it on each event.
     pub fn identity(&self) -> Identity {
         (self.provider.0.identify)(self).complete(self.body)
     }
@@ -82,5 +93,11 @@ impl<'a> Delivery<'a> {
 impl fmt::Debug for Delivery<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Delivery").field("provider", &self.provider.name()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("events", &self.bodies.len()).finish_non_exhaustive()
     }
 }

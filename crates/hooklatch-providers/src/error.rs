@@ -64,7 +64,7 @@ pub enum ConfigError {
     Id,
 }
 
-/// A batch with more events than [`Delivery::MAX_EVENTS`](crate::Delivery::MAX_EVENTS).
+/// A batch with more events than [`Batch::MAX_EVENTS`](crate::Batch::MAX_EVENTS).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the batch has more than 10,000 events")]
 #[non_exhaustive]

@@ -36,7 +36,7 @@ mod scheme;
 mod senders;
 mod verifier;
 
-pub use delivery::Delivery;
+pub use delivery::{Batch, Delivery};
 pub use error::{BatchTooLarge, ConfigError, Refusal};
 pub use field::Field;
 pub use identity::{Identity, Key, ParseKeyError};

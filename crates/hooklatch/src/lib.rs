@@ -62,8 +62,9 @@ mod tx;
 mod worker;
 
 pub use hooklatch_providers::{
-    BatchTooLarge, ConfigError, Delivery, Field, Identity, Incoming, Key, Outgoing, ParseKeyError,
-    Pointer, Proof, Protocol, Provider, Received, Refusal, Retries, Scheme, SwitchOff, Verifier,
+    Batch, BatchTooLarge, ConfigError, Delivery, Field, Identity, Incoming, Key, Outgoing,
+    ParseKeyError, Pointer, Proof, Protocol, Provider, Received, Refusal, Retries, Scheme,
+    SwitchOff, Verifier,
 };
 
 pub use admin::Submitted;

@@ -38,6 +38,8 @@ pub(crate) enum Tag {
     Entity = 10,
     /// A run that has ended: see `attempt.rs`. It may be repeated.
     Attempt = 11,
+    /// Empty. The event is stored only so that its key is remembered, and no handler runs.
+    Ignored = 12,
 }
 
 /// Well-formed fields. Reading them in place spares each event a handful of allocations.
@@ -169,6 +171,13 @@ impl HeadWriter {
 
     pub(crate) fn header(&mut self, name: &str, value: &[u8]) {
         self.put(Tag::Header as u8, &[name.as_bytes(), b":", value]);
+    }
+
+    /// A field that has been written.
+    pub(crate) fn text_of(&self, wanted: Tag) -> Option<&str> {
+        let mut rest = &self.0[1..];
+        let mut fields = std::iter::from_fn(|| field(&mut rest));
+        str::from_utf8(fields.find(|(tag, _)| *tag == wanted as u8)?.1).ok()
     }
 
     pub(crate) fn finish(self) -> Head {

@@ -1,15 +1,15 @@
 //! Every answer that a sender can get.
 
 use bytes::Bytes;
-use hooklatch_providers::Refusal;
+use hooklatch_providers::{Provider, Refusal};
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 
 use crate::commit::Refused;
 
-/// Why a request got a 2xx, or was passed on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Why a request got a 2xx, or was passed on. A batch gets the first of these that any event has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Answer {
     Accepted,
     /// Accepted into the spool. The sender is not told of the difference.
@@ -38,6 +38,9 @@ pub enum Rejection {
     /// 413: the body is over the provider's limit.
     #[error("the body is over the limit, which `Provider::with_body_limit` sets")]
     BodyTooLarge,
+    /// 413: the batch has too many events, or they and their headers come to too many bytes.
+    #[error("the batch has over 10,000 events, or over 96 MiB with each event's headers")]
+    BatchTooLarge,
     /// 503: the body did not arrive whole and in time.
     #[error("the body did not arrive whole and in time")]
     BodyIncomplete,
@@ -77,8 +80,8 @@ impl Answer {
         }
     }
 
-    pub(super) fn response(self) -> Response<Full<Bytes>> {
-        plain(StatusCode::OK, self.code())
+    pub(super) fn response(self, provider: &Provider) -> Response<Full<Bytes>> {
+        as_wanted(provider, plain(StatusCode::OK, self.code()))
     }
 }
 
@@ -90,6 +93,7 @@ impl Rejection {
             Self::UnknownTenant => "unknown_tenant",
             Self::NotPost => "method_not_allowed",
             Self::BodyTooLarge => "body_too_large",
+            Self::BatchTooLarge => "batch_too_large",
             Self::BodyIncomplete => "body_incomplete",
             Self::Overloaded => "overloaded",
             Self::LookupFailed => "lookup_failed",
@@ -106,7 +110,7 @@ impl Rejection {
         match self {
             Self::Refused(_) | Self::UnknownTenant => StatusCode::UNAUTHORIZED,
             Self::NotPost => StatusCode::METHOD_NOT_ALLOWED,
-            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::BodyTooLarge | Self::BatchTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
@@ -130,6 +134,17 @@ impl From<Refused> for Rejection {
             Refused::ShuttingDown => Self::ShuttingDown,
         }
     }
+}
+
+/// `response`, or the reply that the sender wants in its place.
+pub(super) fn as_wanted(
+    provider: &Provider,
+    response: Response<Full<Bytes>>,
+) -> Response<Full<Bytes>> {
+    let Some(wanted) = provider.reply(response.status()) else { return response };
+    let mut wanted = wanted.clone().map(Full::from);
+    wanted.extensions_mut().extend(response.into_parts().0.extensions);
+    wanted
 }
 
 fn plain(status: StatusCode, text: &'static str) -> Response<Full<Bytes>> {

@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hooklatch_providers::{Key, Refusal, Verifier};
+use hooklatch_providers::{Delivery, Incoming, Key, Received, Refusal, Verifier};
+use http::header::Entry;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Full;
 use tokio::time::Instant;
 
-use super::answer::{Answer, Rejection};
+use super::answer::{Answer, Rejection, as_wanted};
 use super::request_head::RequestHead;
 use super::secrets::{Secrets, Source};
 use super::submission::Submission;
@@ -30,6 +31,8 @@ pub(super) struct Gate<'a> {
     started: Instant,
     /// When to give up and answer 503, so that the answer still reaches the sender.
     pub(super) deadline: Instant,
+    /// Whether each item of a batch is an event of its own.
+    pub(super) splits: bool,
     pub(super) wants_former_key: bool,
     pub(super) entity: Option<&'a entity::Rule>,
     /// The service itself has made the request, so it says nothing about the sender.
@@ -38,7 +41,14 @@ pub(super) struct Gate<'a> {
     tenant: Option<Arc<str>>,
 }
 
-/// An authentic delivery. Only the gate makes one.
+/// The events of an authentic delivery.
+pub(super) enum Events {
+    One(Authentic),
+    /// It may be empty.
+    Batch(Vec<Authentic>),
+}
+
+/// An authentic event. Only the gate makes one.
 pub(super) struct Authentic {
     pub(super) key: Key,
     /// Its key in format 1, if that was asked for and is another.
@@ -46,6 +56,8 @@ pub(super) struct Authentic {
     /// What is known about the event. The request can be added.
     pub(super) head: HeadWriter,
     pub(super) body: Bytes,
+    /// Its signature would fit any other body.
+    pub(super) is_single_use: bool,
 }
 
 enum NoEvent {
@@ -62,6 +74,7 @@ impl<'a> Gate<'a> {
             secrets,
             started,
             deadline: started + allowed,
+            splits: false,
             wants_former_key: false,
             entity: None,
             submission: None,
@@ -73,13 +86,13 @@ impl<'a> Gate<'a> {
         uploads.start(self.deadline, self.secrets.provider().body_limit())
     }
 
-    /// The authentic event in a request, or else the answer to it.
+    /// The authentic events in a request, or else the answer to it.
     pub(super) async fn pass(
         &mut self,
         upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
-    ) -> Result<Authentic, Box<Response<Full<Bytes>>>> {
+    ) -> Result<Events, Box<Response<Full<Bytes>>>> {
         self.check(upload, parts, body).await.map_err(|reason| match reason {
             NoEvent::Handshake(answer) => {
                 self.record(Answer::Handshake, None);
@@ -100,26 +113,37 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// Records a request that gets a 2xx, or is passed on. All but a handshake have an `event`.
+    /// Records a request that gets a 2xx, or is passed on. It has an `event` if it holds just one.
     pub(super) fn record(&self, outcome: Answer, event: Option<&Event>) {
-        if let Some(submission) = &self.submission {
-            return submission.answer(Ok(outcome));
-        }
+        self.count(outcome, event);
+        self.finish(outcome);
+    }
+
+    /// Records what has become of one event, or of a request that has none.
+    pub(super) fn count(&self, outcome: Answer, event: Option<&Event>) {
         let Monitor { name, meters, .. } = self.monitor;
-        meters.ack_time.record(self.started.elapsed());
         match outcome {
+            _ if self.submission.is_some() => return,
             Answer::Accepted => meters.accepted.add(1),
             Answer::Spooled => meters.spooled.add(1),
             Answer::Duplicate => meters.duplicate.add(1),
             _ => meters.deliveries(outcome.code(), "").add(1),
         }
         match event {
-            Some(event) => {
-                log_event!(debug, event, outcome = outcome.code(), "answered");
-                self.monitor.succeeded(self.tenant());
-            }
-            // Anyone can send a handshake, so it says nothing about the sender.
+            Some(event) => log_event!(debug, event, outcome = outcome.code(), "answered"),
             None => tracing::debug!(endpoint = &**name, outcome = outcome.code(), "answered"),
+        }
+    }
+
+    /// Records the success of a request whose events have been counted.
+    pub(super) fn finish(&self, outcome: Answer) {
+        if let Some(submission) = &self.submission {
+            return submission.answer(Ok(outcome));
+        }
+        self.monitor.meters.ack_time.record(self.started.elapsed());
+        // Anyone can send a probe, so it says nothing about the sender.
+        if outcome != Answer::Handshake {
+            self.monitor.succeeded(self.tenant());
         }
     }
 
@@ -150,12 +174,14 @@ impl<'a> Gate<'a> {
             }
             None => tracing::debug!(endpoint, status, reason, "{rejection}"),
         }
-        if event.is_some() || rejection == Rejection::LookupFailed {
+        if event.is_some()
+            || matches!(rejection, Rejection::LookupFailed | Rejection::BatchTooLarge)
+        {
             self.monitor.extend(Streak::Failures, self.tenant());
         } else if rejection.status() == StatusCode::UNAUTHORIZED {
             self.monitor.extend(Streak::Refusals, self.tenant());
         }
-        rejection.response()
+        as_wanted(self.secrets.provider(), rejection.response())
     }
 
     fn tenant(&self) -> Option<&str> {
@@ -167,8 +193,9 @@ impl<'a> Gate<'a> {
         upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: impl Body,
-    ) -> Result<Authentic, NoEvent> {
+    ) -> Result<Events, NoEvent> {
         if parts.method != Method::POST {
+            self.probe(parts, b"")?;
             return Err(Rejection::NotPost.into());
         }
         let body = upload.read(body).await?;
@@ -187,11 +214,9 @@ impl<'a> Gate<'a> {
         upload: &mut Upload<'_>,
         parts: &mut Parts,
         body: Bytes,
-    ) -> Result<Authentic, NoEvent> {
+    ) -> Result<Events, NoEvent> {
         // A probe comes before its tenant exists.
-        if let Some(answer) = tenants.provider.probe(&body) {
-            return Err(NoEvent::Handshake(Box::new(answer)));
-        }
+        self.probe(parts, &body)?;
         let head = RequestHead::of(parts);
         let found = upload.wait(tenants.find(&head)).await?.unwrap_or(Err(Missing::Failed));
         let (known, is_current) = found.map_err(|missing| self.explain(missing))?;
@@ -208,6 +233,11 @@ impl<'a> Gate<'a> {
         }
     }
 
+    fn probe(&self, parts: &Parts, body: &[u8]) -> Result<(), NoEvent> {
+        let answer = self.secrets.provider().probe_request(&incoming(parts, body));
+        answer.map_or(Ok(()), |answer| Err(NoEvent::Handshake(Box::new(answer))))
+    }
+
     fn explain(&mut self, missing: Missing) -> Rejection {
         match missing {
             Missing::Unknown => return Rejection::UnknownTenant,
@@ -222,7 +252,7 @@ impl<'a> Gate<'a> {
         known: Arc<Known>,
         parts: &mut Parts,
         body: Bytes,
-    ) -> Result<Authentic, NoEvent> {
+    ) -> Result<Events, NoEvent> {
         self.tenant = Some(known.id.clone());
         self.verify(&known.verifier, parts, body)
             .inspect(|_| known.is_proven.store(true, Ordering::Relaxed))
@@ -232,31 +262,52 @@ impl<'a> Gate<'a> {
         &self,
         verifier: &Verifier,
         parts: &mut Parts,
-        body: Bytes,
-    ) -> Result<Authentic, NoEvent> {
+        mut body: Bytes,
+    ) -> Result<Events, NoEvent> {
         if let Some(submission) = &self.submission {
-            submission.sign(verifier, &mut parts.headers, &body);
+            submission.sign(verifier, parts, &mut body);
         }
-        if let Some(answer) = verifier.handshake(&parts.headers, &body) {
-            return Err(NoEvent::Handshake(Box::new(answer)));
+        for name in verifier.provider().secret_headers() {
+            if let Entry::Occupied(mut values) = parts.headers.entry(name) {
+                values.iter_mut().for_each(|value| value.set_sensitive(true));
+            }
         }
+        let delivery = match verifier.receive(incoming(parts, &body)).map_err(Rejection::from)? {
+            Received::Handshake(answer) => return Err(NoEvent::Handshake(Box::new(answer))),
+            Received::Delivery(delivery) => delivery,
+        };
 
-        let delivery = verifier.verify(&parts.headers, &body).map_err(Rejection::from)?;
-        let (identity, endpoint) = (delivery.identity(), &self.monitor.name);
         let template = route::template(&parts.extensions);
+        let batch = if self.splits { delivery.batch() } else { Ok(None) };
+        let Some(batch) = batch.or(Err(Rejection::BatchTooLarge))? else {
+            return Ok(Events::One(self.identify(&delivery, template, body.clone())));
+        };
+        // A copy, since a slice would keep the whole batch in memory for as long as one event.
+        let identify = |event: Delivery<'_>| {
+            self.identify(&event, template, Bytes::copy_from_slice(event.body()))
+        };
+        Ok(Events::Batch(batch.events().map(identify).collect()))
+    }
+
+    fn identify(&self, event: &Delivery<'_>, template: Option<&str>, body: Bytes) -> Authentic {
+        let (identity, endpoint) = (event.identity(), &self.monitor.name);
         let key = identity.key(endpoint, template.map(route::shape).as_deref(), self.tenant());
         let former_key = (self.wants_former_key)
-            .then(|| delivery.former_identity().key(endpoint, template, self.tenant()))
+            .then(|| event.former_identity().key(endpoint, template, self.tenant()))
             .filter(|former_key| *former_key != key);
-        let mut head = HeadWriter::new(verifier.provider().now());
+        let mut head = HeadWriter::new(self.secrets.provider().now());
         head.time(Tag::OccurredAt, identity.time());
         head.text(Tag::Id, identity.id());
         head.text(Tag::Type, identity.event_type());
         head.text(Tag::Tenant, self.tenant());
-        let entity = self.entity.and_then(|rule| rule(&delivery)).filter(|name| !name.is_empty());
+        let entity = self.entity.and_then(|rule| rule(event)).filter(|name| !name.is_empty());
         head.text(Tag::Entity, entity.as_deref());
-        Ok(Authentic { key, former_key, head, body })
+        Authentic { key, former_key, head, body, is_single_use: event.is_single_use() }
     }
+}
+
+fn incoming<'a>(parts: &'a Parts, body: &'a [u8]) -> Incoming<'a> {
+    Incoming::new(&parts.method, route::full_uri(parts), &parts.headers, body)
 }
 
 impl From<Rejection> for NoEvent {

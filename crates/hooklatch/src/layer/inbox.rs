@@ -8,27 +8,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use hooklatch_providers::{ConfigError, Key};
-use http::request::Parts;
+use hooklatch_providers::ConfigError;
 use http::{Request, Response};
 use http_body::Body;
 use http_body_util::Full;
-use tokio::time::{Instant, timeout_at};
 use tower::{Layer, Service};
 
-use super::answer::{Answer, Rejection};
-use super::entity::{self, IntoEntity};
-use super::gate::{Authentic, Gate};
+use super::answer::Rejection;
+use super::entity::IntoEntity;
+use super::intake::Intake;
+use super::route;
 use super::secrets::Secrets;
-use super::submission::Submission;
-use super::uploads::{Upload, Uploads};
-use super::{headers, route};
+use super::uploads::Uploads;
 use crate::call::{BoxError, Call};
-use crate::commit::{Endpoint, Offer, Settings, Writer};
-use crate::event::Event;
-use crate::pattern;
-use crate::spool::{Placed, Spool};
-use crate::store::{Admission, NewEvent, Payload, Scope};
+use crate::commit::{Endpoint, Settings, Writer};
+use crate::spool::Spool;
 
 /// Verifies, dedupes, stores and acks deliveries, and later runs the route that it wraps.
 ///
@@ -51,14 +45,7 @@ pub struct InboxLayer(Arc<Config>);
 
 #[derive(Clone)]
 struct Config {
-    writer: Arc<Writer>,
-    spool: Option<Arc<Spool>>,
-    uploads: Arc<Uploads>,
-    endpoint: Arc<Endpoint>,
-    secrets: Secrets,
-    types: Option<Vec<String>>,
-    kept_headers: Vec<String>,
-    entity: Option<Arc<entity::Rule>>,
+    intake: Intake,
     /// Changes to the endpoint's settings, in order.
     limits: Vec<Arc<Limit>>,
     /// Some routers apply their layers again for each request.
@@ -83,30 +70,22 @@ impl InboxLayer {
         secrets: Secrets,
     ) -> Self {
         let (types, kept_headers, entity, limits, applied) = Default::default();
-        Self(Arc::new(Config {
-            writer,
-            spool,
-            uploads,
-            endpoint,
-            secrets,
-            types,
-            kept_headers,
-            entity,
-            limits,
-            applied,
-        }))
+        let intake =
+            Intake { writer, spool, uploads, endpoint, secrets, types, kept_headers, entity };
+        Self(Arc::new(Config { intake, limits, applied }))
     }
 
     /// Stores only these event types, where `*` stands for any text. Others get a 200 and are
     /// dropped. An event that names no type is kept.
     pub fn only(mut self, types: impl IntoIterator<Item: Into<String>>) -> Self {
-        Arc::make_mut(&mut self.0).types = Some(types.into_iter().map(Into::into).collect());
+        Arc::make_mut(&mut self.0).intake.types = Some(types.into_iter().map(Into::into).collect());
         self
     }
 
     /// Stores these headers for the handler, although they look like credentials.
     pub fn keep_headers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        Arc::make_mut(&mut self.0).kept_headers = names.into_iter().map(Into::into).collect();
+        Arc::make_mut(&mut self.0).intake.kept_headers =
+            names.into_iter().map(Into::into).collect();
         self
     }
 
@@ -127,12 +106,13 @@ impl InboxLayer {
     ///     let [account] = delivery.fields(["account"]);
     ///     Some(account?.as_str()?.to_owned())
     /// })?;
+    /// let as_usual = stripe.clone().one_at_a_time(|delivery: &Delivery| delivery.entity())?;
     /// assert!(stripe.one_at_a_time("data.object.customer").is_err());
     /// # }
     /// # Ok::<(), hooklatch::ConfigError>(())
     /// ```
     pub fn one_at_a_time(mut self, entity: impl IntoEntity) -> Result<Self, ConfigError> {
-        Arc::make_mut(&mut self.0).entity = Some(entity.into_rule()?);
+        Arc::make_mut(&mut self.0).intake.entity = Some(entity.into_rule()?);
         Ok(self)
     }
 
@@ -192,9 +172,9 @@ impl<S> Layer<S> for InboxLayer {
     type Service = InboxService<S>;
 
     fn layer(&self, inner: S) -> InboxService<S> {
-        let Config { endpoint, limits, applied, .. } = &*self.0;
+        let Config { intake, limits, applied } = &*self.0;
         applied.get_or_init(|| {
-            endpoint.configure(|settings| limits.iter().for_each(|set| set(settings)))
+            intake.endpoint.configure(|settings| limits.iter().for_each(|set| set(settings)))
         });
         InboxService { layer: self.clone(), inner }
     }
@@ -219,16 +199,17 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (mut parts, body) = request.into_parts();
-        let config = &self.layer.0;
+        let intake = &self.layer.0.intake;
         let Some(call) = parts.extensions.remove::<Call>() else {
-            return Box::pin(config.clone().receive(parts, body));
+            let config = self.layer.0.clone();
+            return Box::pin(async move { Ok(config.intake.receive(parts, body).await) });
         };
 
         // The worker is calling: this request is already verified and stored.
-        let is_ours = call.is_for(&config.endpoint, route::template(&parts.extensions).is_some());
+        let is_ours = call.is_for(&intake.endpoint, route::template(&parts.extensions).is_some());
         let handler = is_ours.then(|| self.inner.clone());
         #[cfg(feature = "postgres")]
-        let offer = crate::tx::Offer::new(&*config.writer.store, &call);
+        let offer = crate::tx::Offer::new(&*intake.writer.store, &call);
         Box::pin(async move {
             let Some(handler) = handler else { return Ok(Rejection::NoWorker.response()) };
             let mut request = Request::from_parts(parts, Full::new(call.body()));
@@ -249,96 +230,10 @@ where
     }
 }
 
-impl Config {
-    async fn receive(
-        self: Arc<Self>,
-        mut parts: Parts,
-        body: impl Body,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
-        gate.submission =
-            parts.extensions.remove::<Submission>().filter(|found| found.is_for(&self.writer));
-        gate.entity = self.entity.as_deref();
-        let upgraded_at = self.writer.store.upgraded_at();
-        gate.wants_former_key = upgraded_at.is_some_and(|time| {
-            time.elapsed().unwrap_or_default() <= self.secrets.provider().retention()
-        });
-        let mut upload = gate.upload(&self.uploads);
-        let Authentic { key, former_key, mut head, body } =
-            match gate.pass(&mut upload, &mut parts, body).await {
-                Ok(authentic) => authentic,
-                Err(answer) => return Ok(*answer),
-            };
-        let uri = route::full_uri(&parts);
-        let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        head.checksum(&body);
-        head.route(path, route::template(&parts.extensions).is_some());
-        for (name, value) in headers::stored(&parts.headers, uri, &self.kept_headers) {
-            head.header(name, value);
-        }
-        let event = gate.event(key, head);
-        let is_kept = match &gate.submission {
-            // Boxed, so that a webhook does not pay for its size.
-            Some(submission) => Box::pin(submission.is_kept(self.endpoint.name(), &event)).await,
-            None => Ok(false),
-        };
-        let stored = match is_kept {
-            Ok(false) => self.store(&event, former_key, body, upload, gate.deadline).await,
-            other => other.map(|_| Answer::Duplicate),
-        };
-        Ok(match stored {
-            Ok(outcome) => {
-                gate.record(outcome, Some(&event));
-                outcome.response()
-            }
-            Err(rejection) => gate.reject(rejection, Some(&event)),
-        })
-    }
-
-    async fn store(
-        &self,
-        event: &Event,
-        former_key: Option<Key>,
-        body: Bytes,
-        upload: Upload<'_>,
-        deadline: Instant,
-    ) -> Result<Answer, Rejection> {
-        if let Some(patterns) = &self.types
-            && let Some(event_type) = event.event_type()
-            && !patterns.iter().any(|pattern| pattern::matches(pattern, event_type))
-        {
-            return Ok(Answer::Ignored);
-        }
-        let payload = Payload { head: event.head.bytes(), body };
-        let retention = self.secrets.provider().retention();
-        let event = NewEvent::new(event.key, retention, payload).with_scope(Scope::of(event));
-        let bytes = Some(Arc::new(upload.into_queued(event.payload.size())?));
-        let offer = Offer { event, former_key, bytes };
-        let placed = match &self.spool {
-            // Boxed, so that an inbox without a spool does not pay for its size.
-            Some(spool) => Box::pin(spool.accept(&self.endpoint, offer, deadline)).await?,
-            None => match timeout_at(deadline, self.writer.offer(&self.endpoint, offer)).await {
-                Ok(admission) => Placed::Store(admission?),
-                Err(_) => Placed::Nowhere,
-            },
-        };
-        match placed {
-            Placed::Store(Admission::New) => Ok(Answer::Accepted),
-            Placed::Spool(Admission::New) => Ok(Answer::Spooled),
-            Placed::Store(Admission::Duplicate) | Placed::Spool(Admission::Duplicate) => {
-                Ok(Answer::Duplicate)
-            }
-            Placed::Store(Admission::Full) => Err(Rejection::StoreFull),
-            Placed::Spool(_) => Err(Rejection::SpoolFull),
-            Placed::Store(Admission::Unsafe) | Placed::Nowhere => Err(Rejection::StoreUnavailable),
-        }
-    }
-}
-
 impl fmt::Debug for InboxLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("InboxLayer")
-            .field("endpoint", self.0.endpoint.name())
+            .field("endpoint", self.0.intake.endpoint.name())
             .finish_non_exhaustive()
     }
 }

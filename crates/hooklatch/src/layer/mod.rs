@@ -6,6 +6,7 @@ mod evictable;
 mod gate;
 mod headers;
 mod inbox;
+mod intake;
 mod request_head;
 mod route;
 mod secrets;

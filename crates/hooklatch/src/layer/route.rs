@@ -43,6 +43,10 @@ mod router {
         parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0)
     }
 
+    pub(crate) fn set_full_uri(parts: &mut Parts, uri: Uri) {
+        parts.extensions.insert(OriginalUri(uri));
+    }
+
     pub(crate) fn params(parts: &mut Parts) -> Vec<(String, String)> {
         let params =
             RawPathParams::from_request_parts(parts, &()).now_or_never().and_then(Result::ok);
@@ -66,6 +70,10 @@ mod router {
 
     pub(crate) fn full_uri(parts: &Parts) -> &Uri {
         &parts.uri
+    }
+
+    pub(crate) fn set_full_uri(parts: &mut Parts, uri: Uri) {
+        parts.uri = uri;
     }
 
     pub(crate) fn params(_: &mut Parts) -> Vec<(String, String)> {

@@ -72,6 +72,12 @@ impl Secrets {
     ///     }
     /// });
     /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no secret could work with `provider`, as when it lacks its public URL.
+    /// [`Provider::check`] gives that as an error.
+    #[track_caller]
     pub fn per_tenant<F>(
         provider: Provider,
         resolver: impl Fn(RequestHead) -> F + Send + Sync + 'static,
@@ -81,6 +87,9 @@ impl Secrets {
             + Send
             + 'static,
     {
+        if let Err(error) = provider.check() {
+            panic!("the provider {} cannot verify anything: {error}", provider.name());
+        }
         let split = |tenant: Option<Tenant>| tenant.map(|tenant| (tenant.id, tenant.secrets));
         let resolver = Box::new(move |head| resolver(head).map_ok(split).boxed());
         Self(Source::PerTenant(Arc::new(Tenants::new(provider, resolver))))

@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use hooklatch_providers::{ConfigError, Verifier};
-use http::{HeaderMap, HeaderName};
+use http::request::Parts;
+use http::{HeaderName, Request};
 
 use super::answer::{Answer, Rejection};
+use super::route;
 use crate::commit::Writer;
 use crate::event::Event;
 use crate::store::{State, in_time};
@@ -49,18 +52,25 @@ impl Submission {
         Arc::ptr_eq(&self.writer, writer)
     }
 
-    /// Adds the sender's headers, so that the request takes the very path that a webhook does.
-    pub(super) fn sign(&self, verifier: &Verifier, headers: &mut HeaderMap, body: &[u8]) {
+    /// Signs it as its sender would, so that the request takes the very path that a webhook does.
+    pub(super) fn sign(&self, verifier: &Verifier, parts: &mut Parts, body: &mut Bytes) {
         let names = verifier.provider().scheme().id_headers();
-        let id = names.iter().find_map(|name| headers.get(name)?.to_str().ok());
+        let id = names.iter().find_map(|name| parts.headers.get(name)?.to_str().ok());
         let signed = match (id.unwrap_or_default(), names) {
             ("", [name, ..]) => Err(SubmitError::MissingId(name.clone())),
-            (id, _) => verifier.sign(id, body).map_err(Into::into),
+            (id, _) => {
+                verifier.sign_request(id, route::full_uri(parts), &**body).map_err(Into::into)
+            }
         };
-        match signed {
-            Ok(signed) => headers.extend(signed),
+        match signed.map(Request::into_parts) {
+            Ok((signed, signed_body)) => {
+                parts.headers.extend(signed.headers);
+                route::set_full_uri(parts, signed.uri);
+                *body = signed_body.into();
+            }
             Err(error) => {
-                headers.clear();
+                // Then nothing verifies, whatever signature the request came with.
+                (parts.headers, *body) = Default::default();
                 let _ = self.report.set(Err(error));
             }
         }

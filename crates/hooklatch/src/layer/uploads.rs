@@ -140,6 +140,18 @@ impl Upload<'_> {
         self.reservation.or_else(reserve).ok_or(Rejection::Overloaded)
     }
 
+    /// The reservation for the events of a batch, which have these sizes.
+    pub(super) fn into_batch(
+        self,
+        sizes: impl Iterator<Item = usize>,
+    ) -> Result<Reservation, Rejection> {
+        let size = sizes.map(|size| size.max(LEAST_QUEUED_BYTES)).fold(0, usize::saturating_add);
+        if size > QUEUE_BYTES {
+            return Err(Rejection::BatchTooLarge);
+        }
+        self.uploads.queued.try_reserve(size, QUEUE_BYTES).ok_or(Rejection::Overloaded)
+    }
+
     fn check_size(&mut self, body: &impl Body) -> Result<(), Rejection> {
         let to_come = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         self.promised = self.received.saturating_add(to_come);

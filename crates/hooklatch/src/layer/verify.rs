@@ -13,7 +13,7 @@ use tower::{Layer, Service, ServiceExt};
 use tracing::Instrument;
 
 use super::answer::Answer;
-use super::gate::{Authentic, Gate};
+use super::gate::{Authentic, Events, Gate};
 use super::route;
 use super::secrets::{IntoSecrets, Secrets};
 use super::uploads::Uploads;
@@ -22,7 +22,7 @@ use crate::monitor::Monitor;
 /// Verifies deliveries and passes them on, for handlers that must answer the sender themselves.
 ///
 /// It answers handshakes and refusals as [`InboxLayer`](crate::InboxLayer) does, and gives the
-/// handler an [`Event`](crate::Event). **Nothing is stored, deduped or retried.**
+/// handler an [`Event`](crate::Event). **Nothing is stored, deduped, split or retried.**
 ///
 /// ```
 /// use axum::{Router, routing::post};
@@ -92,7 +92,8 @@ where
             let passed = gate.pass(&mut upload, &mut parts, body).await;
             drop(upload);
             let Authentic { key, head, body, .. } = match passed {
-                Ok(authentic) => authentic,
+                Ok(Events::One(authentic)) => authentic,
+                Ok(Events::Batch(_)) => unreachable!("this gate does not split"),
                 Err(answer) => return Ok(answer.map(Either::Right)),
             };
             let event = gate.event(key, head);

@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use super::routes::Caller;
 use crate::call::{Call, Failure};
+use crate::event::Tag;
 
 /// Leaves a report on `call`, unless it is aborted first.
 pub(super) async fn run(router: &Caller, call: &Call, pause: Duration, abort: AbortRegistration) {
@@ -25,6 +26,9 @@ async fn send(router: &Caller, call: &Call, pause: Duration) {
     if !pause.is_zero() {
         // Boxed, since a timer would double the size of every other run.
         Box::pin(tokio::time::sleep(pause)).await;
+    }
+    if call.event().head.text(Tag::Ignored).is_some() {
+        return call.report(Ok(()));
     }
     let request = match call.request() {
         Ok(request) => request,

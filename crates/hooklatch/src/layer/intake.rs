@@ -1,0 +1,173 @@
+//! A sender's request, from the gate to the store and its answer.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use http::Response;
+use http::request::Parts;
+use http_body::Body;
+use http_body_util::Full;
+use tokio::time::timeout_at;
+
+use super::answer::{Answer, Rejection};
+use super::gate::{Authentic, Events, Gate};
+use super::secrets::Secrets;
+use super::submission::Submission;
+use super::uploads::{Upload, Uploads};
+use super::{entity, headers, route};
+use crate::budget::Reservation;
+use crate::commit::{Endpoint, Offer, Writer};
+use crate::event::{Event, Tag};
+use crate::pattern;
+use crate::spool::{Placed, Spool};
+use crate::store::{Admission, NewEvent, Payload, Scope};
+
+#[derive(Clone)]
+pub(super) struct Intake {
+    pub(super) writer: Arc<Writer>,
+    pub(super) spool: Option<Arc<Spool>>,
+    pub(super) uploads: Arc<Uploads>,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) secrets: Secrets,
+    pub(super) types: Option<Vec<String>>,
+    pub(super) kept_headers: Vec<String>,
+    pub(super) entity: Option<Arc<entity::Rule>>,
+}
+
+impl Intake {
+    pub(super) async fn receive(&self, mut parts: Parts, body: impl Body) -> Response<Full<Bytes>> {
+        let provider = self.secrets.provider();
+        let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
+        gate.submission =
+            parts.extensions.remove::<Submission>().filter(|found| found.is_for(&self.writer));
+        (gate.splits, gate.entity) = (true, self.entity.as_deref());
+        gate.wants_former_key = (self.writer.store.upgraded_at())
+            .is_some_and(|time| time.elapsed().unwrap_or_default() <= provider.retention());
+        let mut upload = gate.upload(&self.uploads);
+        let authentic = match gate.pass(&mut upload, &mut parts, body).await {
+            Ok(Events::One(authentic)) => authentic,
+            // Boxed, so that a single event does not pay for its size.
+            Ok(Events::Batch(all)) => {
+                return Box::pin(self.batch(&gate, &parts, all, upload)).await;
+            }
+            Err(answer) => return *answer,
+        };
+        let reserve = |size| upload.into_queued(size).map(Arc::new);
+        match self.admit(&gate, &parts, authentic, reserve).await {
+            (event, Ok(outcome)) => {
+                gate.record(outcome, Some(&event));
+                outcome.response(provider)
+            }
+            (event, Err(rejection)) => gate.reject(rejection, Some(&event)),
+        }
+    }
+
+    /// Succeeds only if every event does. Those that were stored are duplicates in the sender's retry.
+    async fn batch(
+        &self,
+        gate: &Gate<'_>,
+        parts: &Parts,
+        all: Vec<Authentic>,
+        upload: Upload<'_>,
+    ) -> Response<Full<Bytes>> {
+        // Each event gets a copy of the headers, which no signature covers. So count before copying.
+        let uri = route::full_uri(parts);
+        let headers = headers::stored(&parts.headers, uri, &self.kept_headers);
+        let shared = headers.map(|(name, value)| name.len() + value.len() + 6).sum::<usize>()
+            + uri.path_and_query().map_or(0, |path| path.as_str().len());
+        let bytes = match upload.into_batch(all.iter().map(|event| shared + event.body.len())) {
+            Ok(bytes) => Arc::new(bytes),
+            Err(rejection) => return gate.reject(rejection, None),
+        };
+        let admit = |authentic| self.admit(gate, parts, authentic, |_| Ok(bytes.clone()));
+        let results = join_all(all.into_iter().map(admit)).await;
+
+        let (mut overall, mut failure) = (Answer::Ignored, None);
+        for (event, result) in &results {
+            match *result {
+                Ok(outcome) => {
+                    gate.count(outcome, Some(event));
+                    overall = overall.min(outcome);
+                }
+                Err(rejection) => failure = failure.or(Some((rejection, event))),
+            }
+        }
+        match failure {
+            Some((rejection, event)) => return gate.reject(rejection, Some(event)),
+            None if results.is_empty() => gate.record(overall, None),
+            None => gate.finish(overall),
+        }
+        overall.response(self.secrets.provider())
+    }
+
+    /// Stores one event, unless it is not wanted. `reserve` takes its size.
+    async fn admit(
+        &self,
+        gate: &Gate<'_>,
+        parts: &Parts,
+        authentic: Authentic,
+        reserve: impl FnOnce(usize) -> Result<Arc<Reservation>, Rejection>,
+    ) -> (Event, Result<Answer, Rejection>) {
+        let Authentic { key, former_key, mut head, mut body, is_single_use } = authentic;
+        let is_wanted = (self
+            .types
+            .as_ref()
+            .and_then(|types| Some((types, head.text_of(Tag::Type)?))))
+        .is_none_or(|(types, own)| types.iter().any(|pattern| pattern::matches(pattern, own)));
+        if !is_wanted {
+            // Unless its key is remembered, its signature can come again with a wanted type.
+            if !is_single_use {
+                return (gate.event(key, head), Ok(Answer::Ignored));
+            }
+            head.text(Tag::Ignored, Some(""));
+            body = Bytes::new();
+        }
+        let uri = route::full_uri(parts);
+        let path = uri.path_and_query().map_or("/", |path| path.as_str());
+        head.checksum(&body);
+        head.route(path, route::template(&parts.extensions).is_some());
+        for (name, value) in headers::stored(&parts.headers, uri, &self.kept_headers) {
+            head.header(name, value);
+        }
+        let event = gate.event(key, head);
+        let payload = Payload { head: event.head.bytes(), body };
+        let stored = async {
+            // Boxed, so that a webhook does not pay for its size.
+            if let Some(submission) = &gate.submission
+                && Box::pin(submission.is_kept(self.endpoint.name(), &event)).await?
+            {
+                return Ok(Answer::Duplicate);
+            }
+            let bytes = Some(reserve(payload.size())?);
+            let new = NewEvent::new(key, self.secrets.provider().retention(), payload);
+            // One that does not run must not make others about its entity stale.
+            let new = if is_wanted { new.with_scope(Scope::of(&event)) } else { new };
+            self.store(gate, Offer { event: new, former_key, bytes }).await
+        };
+        let outcome = stored.await.map(|outcome| if is_wanted { outcome } else { Answer::Ignored });
+        (event, outcome)
+    }
+
+    async fn store(&self, gate: &Gate<'_>, offer: Offer) -> Result<Answer, Rejection> {
+        let placed = match &self.spool {
+            // Boxed, so that an inbox without a spool does not pay for its size.
+            Some(spool) => Box::pin(spool.accept(&self.endpoint, offer, gate.deadline)).await?,
+            None => match timeout_at(gate.deadline, self.writer.offer(&self.endpoint, offer)).await
+            {
+                Ok(admission) => Placed::Store(admission?),
+                Err(_) => Placed::Nowhere,
+            },
+        };
+        match placed {
+            Placed::Store(Admission::New) => Ok(Answer::Accepted),
+            Placed::Spool(Admission::New) => Ok(Answer::Spooled),
+            Placed::Store(Admission::Duplicate) | Placed::Spool(Admission::Duplicate) => {
+                Ok(Answer::Duplicate)
+            }
+            Placed::Store(Admission::Full) => Err(Rejection::StoreFull),
+            Placed::Spool(_) => Err(Rejection::SpoolFull),
+            Placed::Store(Admission::Unsafe) | Placed::Nowhere => Err(Rejection::StoreUnavailable),
+        }
+    }
+}
