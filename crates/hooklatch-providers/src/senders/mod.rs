@@ -1,28 +1,58 @@
-//! The built-in providers, one file each.
+//! The built-in providers, one file each, and their registry.
 
+mod adyen;
 mod common;
 mod fanvue;
 mod github;
+mod gocardless;
+mod lemonsqueezy;
+mod mollie;
+mod paddle;
+mod paystack;
+mod polar;
+mod razorpay;
 mod shopify;
 mod slack;
+mod square;
 mod standard;
 mod stripe;
 mod synapse;
 
 use crate::Provider;
 
+/// Those that need only a shared secret, and that most examples use.
+const FIRST: [fn() -> Provider; 7] = [
+    Provider::fanvue,
+    Provider::synapse,
+    Provider::standard,
+    Provider::stripe,
+    Provider::github,
+    Provider::shopify,
+    Provider::slack,
+];
+
+const FURTHER: &[fn() -> Provider] = &[
+    Provider::adyen,
+    Provider::gocardless,
+    Provider::lemonsqueezy,
+    Provider::mollie,
+    Provider::paddle,
+    Provider::paystack,
+    Provider::polar,
+    Provider::razorpay,
+    Provider::square,
+    Provider::svix,
+];
+
 impl Provider {
-    /// Every built-in provider, with its defaults. `standard` stands for `svix` too.
+    /// Every built-in provider, with its defaults. Discord needs the `ed25519` feature, and SendGrid `p256`.
+    pub fn all() -> Vec<Self> {
+        FIRST.iter().chain(FURTHER).map(|provider| provider()).collect()
+    }
+
+    /// The first seven of [`all`](Self::all), each of which works with any secret in base64: Fanvue,
+    /// Synapse, Standard Webhooks, Stripe, GitHub, Shopify and Slack.
     pub fn built_in() -> Vec<Self> {
-        let all = [
-            Self::fanvue,
-            Self::synapse,
-            Self::standard,
-            Self::stripe,
-            Self::github,
-            Self::shopify,
-            Self::slack,
-        ];
-        all.map(|provider| provider()).into()
+        FIRST.map(|provider| provider()).into()
     }
 }

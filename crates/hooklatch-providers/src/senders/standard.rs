@@ -1,4 +1,5 @@
 use super::common::{DAY, HOUR, MINUTE, SECOND};
+use crate::scheme::secret::Reading;
 use crate::{Provider, Retries, Scheme, envelope};
 
 impl Provider {
@@ -14,10 +15,16 @@ impl Provider {
     }
 }
 
-pub(super) fn standard(name: &'static str, scheme: Scheme) -> Provider {
+fn standard(name: &'static str, scheme: Scheme) -> Provider {
     Provider::new(name, scheme)
         .with_entity(|delivery| delivery.at(&["data", "id"]))
         .with_identity(envelope::by_id_header)
         .with_timeout(15 * SECOND)
         .with_retention(7 * DAY)
+}
+
+/// For senders that decode a secret with `whsec_`, or did not always, and use any other as text.
+pub(super) fn decoded_or_text(name: &'static str) -> Provider {
+    let scheme = |reading| Scheme::standard_without_challenge().reading(reading);
+    standard(name, scheme(Reading::Prefixed)).or_scheme(scheme(Reading::Text))
 }
