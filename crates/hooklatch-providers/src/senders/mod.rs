@@ -6,17 +6,22 @@ mod fanvue;
 mod github;
 mod gocardless;
 mod lemonsqueezy;
+mod mailgun;
 mod mollie;
 mod paddle;
 mod paystack;
 mod polar;
+mod postmark;
 mod razorpay;
+#[cfg(feature = "p256")]
+mod sendgrid;
 mod shopify;
 mod slack;
 mod square;
 mod standard;
 mod stripe;
 mod synapse;
+mod twilio;
 
 use crate::Provider;
 
@@ -35,13 +40,18 @@ const FURTHER: &[fn() -> Provider] = &[
     Provider::adyen,
     Provider::gocardless,
     Provider::lemonsqueezy,
+    Provider::mailgun,
     Provider::mollie,
     Provider::paddle,
     Provider::paystack,
     Provider::polar,
+    Provider::postmark,
     Provider::razorpay,
+    #[cfg(feature = "p256")]
+    Provider::sendgrid,
     Provider::square,
     Provider::svix,
+    Provider::twilio,
 ];
 
 impl Provider {
