@@ -2,11 +2,15 @@
 
 mod adyen;
 mod common;
+#[cfg(feature = "ed25519")]
+mod discord;
 mod fanvue;
 mod github;
 mod gocardless;
 mod lemonsqueezy;
+mod line;
 mod mailgun;
+mod meta;
 mod mollie;
 mod paddle;
 mod paystack;
@@ -21,7 +25,10 @@ mod square;
 mod standard;
 mod stripe;
 mod synapse;
+mod telegram;
 mod twilio;
+mod twitch;
+mod zoom;
 
 use crate::Provider;
 
@@ -38,9 +45,13 @@ const FIRST: [fn() -> Provider; 7] = [
 
 const FURTHER: &[fn() -> Provider] = &[
     Provider::adyen,
+    #[cfg(feature = "ed25519")]
+    Provider::discord,
     Provider::gocardless,
     Provider::lemonsqueezy,
+    Provider::line,
     Provider::mailgun,
+    Provider::meta,
     Provider::mollie,
     Provider::paddle,
     Provider::paystack,
@@ -51,7 +62,10 @@ const FURTHER: &[fn() -> Provider] = &[
     Provider::sendgrid,
     Provider::square,
     Provider::svix,
+    Provider::telegram,
     Provider::twilio,
+    Provider::twitch,
+    Provider::zoom,
 ];
 
 impl Provider {
