@@ -1,17 +1,23 @@
 //! The built-in providers, one file each, and their registry.
 
 mod adyen;
+mod bitbucket;
 mod common;
 #[cfg(feature = "ed25519")]
 mod discord;
 mod fanvue;
 mod github;
+mod gitlab;
 mod gocardless;
+mod hubspot;
+mod intercom;
 mod lemonsqueezy;
 mod line;
+mod linear;
 mod mailgun;
 mod meta;
 mod mollie;
+mod openai;
 mod paddle;
 mod paystack;
 mod polar;
@@ -19,15 +25,22 @@ mod postmark;
 mod razorpay;
 #[cfg(feature = "p256")]
 mod sendgrid;
+mod sentry;
 mod shopify;
 mod slack;
 mod square;
 mod standard;
 mod stripe;
+mod supabase;
 mod synapse;
 mod telegram;
 mod twilio;
 mod twitch;
+mod typeform;
+mod vercel;
+mod woocommerce;
+mod workos;
+mod xero;
 mod zoom;
 
 use crate::Provider;
@@ -45,14 +58,20 @@ const FIRST: [fn() -> Provider; 7] = [
 
 const FURTHER: &[fn() -> Provider] = &[
     Provider::adyen,
+    Provider::bitbucket,
     #[cfg(feature = "ed25519")]
     Provider::discord,
+    Provider::gitlab,
     Provider::gocardless,
+    Provider::hubspot,
+    Provider::intercom,
     Provider::lemonsqueezy,
     Provider::line,
+    Provider::linear,
     Provider::mailgun,
     Provider::meta,
     Provider::mollie,
+    Provider::openai,
     Provider::paddle,
     Provider::paystack,
     Provider::polar,
@@ -60,11 +79,18 @@ const FURTHER: &[fn() -> Provider] = &[
     Provider::razorpay,
     #[cfg(feature = "p256")]
     Provider::sendgrid,
+    Provider::sentry,
     Provider::square,
+    Provider::supabase,
     Provider::svix,
     Provider::telegram,
     Provider::twilio,
     Provider::twitch,
+    Provider::typeform,
+    Provider::vercel,
+    Provider::woocommerce,
+    Provider::workos,
+    Provider::xero,
     Provider::zoom,
 ];
 
