@@ -25,10 +25,12 @@
 
 mod conformance;
 mod message;
+mod secret;
 mod simulator;
 mod time;
 
 pub use conformance::check_store;
 pub use message::{Message, signed};
+pub use secret::test_secret;
 pub use simulator::{Answer, Attempt, LogFilter, Report, Simulator, Target};
 pub use time::{idle, tokio_clock};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hooklatch::{ConfigError, Provider, Verifier};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Request};
+use http::{HeaderMap, HeaderValue, Request, Uri};
 use http_body_util::Full;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -55,33 +55,8 @@ impl Message {
 
     /// A made-up event with this id, in the shape that `provider` sends.
     pub fn sample(provider: &Provider, id: &str) -> Self {
-        let now = Timestamp::try_from(provider.now()).unwrap_or_default();
-        let envelope = |event_type| {
-            (
-                event_type,
-                json!({"id": id, "type": event_type, "timestamp": now.to_string(), "data": {}}),
-            )
-        };
-        let (event_type, body) = match provider.name() {
-            "fanvue" => envelope("creator.payment.succeeded"),
-            "synapse" => envelope("email.delivered"),
-            "stripe" => (
-                "invoice.paid",
-                json!({"id": id, "type": "invoice.paid", "created": now.as_second(), "data": {}}),
-            ),
-            "github" => ("push", json!({"ref": "refs/heads/main"})),
-            "shopify" => ("orders/paid", json!({"id": 1001, "total_price": "9.99"})),
-            "slack" => {
-                let event_ts = format!("{}.{:06}", now.as_second(), now.subsec_microsecond());
-                let event = json!({"type": "app_mention", "event_ts": event_ts});
-                (
-                    "app_mention",
-                    json!({"type": "event_callback", "event_id": id, "event_time": now.as_second(), "event": event}),
-                )
-            }
-            _ => envelope("sample.created"),
-        };
-        Self { id: id.into(), event_type: event_type.into(), body: body.to_string().into() }
+        let (event_type, body) = provider.sample(id, None);
+        Self { id: id.into(), event_type: event_type.into(), body: body.into() }
     }
 
     /// Endless made-up events, distinct from each other and from those of any other call.
@@ -106,17 +81,11 @@ impl Message {
         })
     }
 
-    /// The headers that `verifier`'s sender would put on it now.
+    /// The headers that `verifier`'s sender would put on it now. A sender that signs by changing the
+    /// body or the query needs [`request`](Self::request).
     pub fn headers(&self, verifier: &Verifier) -> Result<HeaderMap, ConfigError> {
         let mut headers = verifier.sign(&self.id, &self.body)?;
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let type_header = match verifier.provider().name() {
-            "fanvue" => "x-fanvue-topic",
-            "github" => "x-github-event",
-            "shopify" => "x-shopify-topic",
-            _ => return Ok(headers),
-        };
-        headers.insert(type_header, self.event_type.parse().map_err(|_| ConfigError::Id)?);
+        self.describe(verifier.provider(), &mut headers)?;
         Ok(headers)
     }
 
@@ -124,12 +93,31 @@ impl Message {
     ///
     /// # Panics
     ///
-    /// If `uri` is invalid, or the verifier holds only a public key.
+    /// If `uri` is invalid, or the verifier cannot sign it, as when it holds only a public key.
     pub fn request(&self, verifier: &Verifier, uri: &str) -> Request<Full<Bytes>> {
-        let mut request =
-            Request::post(uri).body(Full::new(self.body.clone())).expect("the URI is invalid");
-        *request.headers_mut() =
-            self.headers(verifier).unwrap_or_else(|error| panic!("cannot sign: {error}"));
-        request
+        let signed = self.sign(verifier, &uri.parse().expect("the URI is invalid"));
+        signed.unwrap_or_else(|error| panic!("cannot sign: {error}"))
+    }
+
+    pub(crate) fn sign(
+        &self,
+        verifier: &Verifier,
+        uri: &Uri,
+    ) -> Result<Request<Full<Bytes>>, ConfigError> {
+        let mut request = verifier.sign_request(&self.id, uri, &*self.body)?;
+        self.describe(verifier.provider(), request.headers_mut())?;
+        Ok(request.map(Full::from))
+    }
+
+    /// Adds the headers that no signature covers.
+    fn describe(&self, provider: &Provider, headers: &mut HeaderMap) -> Result<(), ConfigError> {
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        // Fanvue also says the type in a header, which hooklatch does not read but a handler may.
+        let topic =
+            (provider.name() == "fanvue").then(|| ("x-fanvue-topic", self.event_type.clone()));
+        if let Some((name, value)) = provider.type_header(&self.event_type).or(topic) {
+            headers.insert(name, value.parse().or(Err(ConfigError::Id))?);
+        }
+        Ok(())
     }
 }

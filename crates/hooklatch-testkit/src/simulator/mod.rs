@@ -2,7 +2,6 @@
 
 mod breaker;
 mod log;
-mod policy;
 mod target;
 
 use std::fmt;
@@ -10,13 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use hooklatch::Provider;
-use http::StatusCode;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
 use self::breaker::Breaker;
 pub use self::log::{Attempt, LogFilter, Report};
-use self::policy::Policy;
 pub use self::target::{Answer, Target};
 use crate::Message;
 
@@ -56,7 +53,6 @@ pub struct Simulator {
 
 struct Sender {
     provider: Provider,
-    policy: Policy,
     started: (SystemTime, Instant),
     state: Mutex<State>,
     in_flight: Semaphore,
@@ -93,7 +89,6 @@ impl Simulator {
     pub fn new(provider: &Provider) -> Self {
         let sender = Sender {
             provider: provider.clone(),
-            policy: Policy::of(provider),
             started: (provider.now(), Instant::now()),
             state: Mutex::default(),
             in_flight: Semaphore::new(IN_FLIGHT),
@@ -135,7 +130,7 @@ impl Simulator {
 
     /// The sum of the waits before the sender gives up on an event, at normal speed.
     pub fn retry_span(&self) -> Duration {
-        self.sender.policy.delays.iter().sum()
+        self.sender.provider.retries().waits.iter().sum()
     }
 
     /// Adds an endpoint, and returns its number.
@@ -247,11 +242,11 @@ impl Sender {
 
 impl Delivery {
     async fn run(self, first_wait: Duration, duplicate_wait: Option<Duration>) {
-        let policy = &self.sender.policy;
-        for (number, wait) in (1..).zip([first_wait].iter().chain(&policy.delays)) {
+        let retries = self.sender.provider.retries();
+        for (number, wait) in (1..).zip([first_wait].iter().chain(&retries.waits)) {
             let Some(answer) = self.attempt_after(*wait, number).await else { break };
             self.sender.state().report.retries += u64::from(number > 1);
-            if answer.is_success() {
+            if answer.status().is_some_and(retries.is_success) {
                 self.sender.state().report.delivered += 1;
                 if let Some(wait) = duplicate_wait {
                     let is_sent = self.attempt_after(wait, number + 1).await.is_some();
@@ -259,7 +254,7 @@ impl Delivery {
                 }
                 return;
             }
-            if !answer.status().is_none_or(policy.retries) || !self.is_wanted() {
+            if !answer.status().is_none_or(retries.is_retried) || !self.is_wanted() {
                 break;
             }
         }
@@ -274,10 +269,11 @@ impl Delivery {
 
         let endpoint = &mut self.sender.state().endpoints[self.endpoint];
         if endpoint.generation == self.generation {
-            let Policy { heeds_gone, breaker, .. } = self.sender.policy;
-            let is_gone = heeds_gone && answer.status() == Some(StatusCode::GONE);
-            let now = self.sender.elapsed(self.speed);
-            if is_gone || endpoint.breaker.trips(breaker, now, !answer.is_success()) {
+            let (provider, now) = (&self.sender.provider, self.sender.elapsed(self.speed));
+            let has_failed = !answer.status().is_some_and(provider.retries().is_success);
+            if answer.status().is_some_and(provider.retries().is_fatal)
+                || endpoint.breaker.trips(provider, now, has_failed)
+            {
                 (endpoint.is_enabled, endpoint.generation) = (false, endpoint.generation + 1);
             }
         }

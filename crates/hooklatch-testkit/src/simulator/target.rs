@@ -71,13 +71,13 @@ impl Target {
         // Loading the system's certificates is slow, and fails where there are none.
         let client =
             if url.scheme() == "http" { client.tls_certs_only([]) } else { client }.build()?;
-        Ok(Self::new(verifier, "/", move |request| {
-            let (parts, body) = request.into_parts();
-            let sent = client
-                .post(url.clone())
-                .headers(parts.headers)
-                .body(reqwest::Body::wrap(body))
-                .send();
+        let target =
+            format!("{}{}", url.path(), url.query().map_or(String::new(), |q| format!("?{q}")));
+        Ok(Self::new(verifier, &target, move |request| {
+            let ((parts, body), mut url) = (request.into_parts(), url.clone());
+            url.set_query(parts.uri.query());
+            let sent =
+                client.post(url).headers(parts.headers).body(reqwest::Body::wrap(body)).send();
             Answer::of(sent.map(|sent| {
                 sent.map(Response::from).map_err(|error| root_cause(&error.without_url()))
             }))
@@ -93,13 +93,9 @@ impl Target {
 
     /// Signs `message` and makes one attempt, within the sender's timeout.
     pub async fn send(&self, message: &Message) -> Answer {
-        let request =
-            message.headers(&self.verifier).map_err(Box::<dyn Error>::from).and_then(|headers| {
-                let mut request = Request::post(&self.uri).body(Full::new(message.body.clone()))?;
-                *request.headers_mut() = headers;
-                Ok(request)
-            });
-        let request = match request.map_err(|error| error.to_string()) {
+        let uri = self.uri.parse().map_err(|_| "the URI is invalid".to_owned());
+        let sign = |uri| message.sign(&self.verifier, &uri).map_err(|error| error.to_string());
+        let request = match uri.and_then(sign) {
             Ok(request) => request,
             Err(error) => return Answer::Failed(error),
         };
