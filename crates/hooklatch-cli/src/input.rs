@@ -4,8 +4,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use hooklatch::{Provider, Scheme};
-use hooklatch_testkit::{Message, Target};
+use hooklatch::{ConfigError, Provider, Scheme};
+use hooklatch_testkit::Target;
+use http::Uri;
 
 use crate::failure::{Failure, Result};
 
@@ -20,16 +21,16 @@ pub struct Sender {
     /// For `standard` with an Ed25519 key: the endpoint's id for v2a. Without it, v1a is used
     #[arg(long, value_name = "ID")]
     endpoint_id: Option<String>,
+    /// For a sender that signs it: the URL that it was given, or its origin [default: where it is sent]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<String>,
 }
 
 pub fn provider_parser() -> impl TypedValueParser<Value = Provider> {
-    let names = Provider::built_in().into_iter().map(|provider| provider.name()).chain(["svix"]);
-    // Svix is the one provider that is not in the list.
-    PossibleValuesParser::new(names).map(|name| {
-        let found = Provider::built_in()
-            .into_iter()
-            .find(|provider| name.eq_ignore_ascii_case(provider.name()));
-        found.unwrap_or_else(Provider::svix)
+    let names = Provider::all().into_iter().map(|provider| provider.name());
+    PossibleValuesParser::new(names).try_map(|name| {
+        let mut all = Provider::all().into_iter();
+        all.find(|provider| name.eq_ignore_ascii_case(provider.name())).ok_or("no such sender")
     })
 }
 
@@ -57,14 +58,19 @@ impl Sender {
             }
             (false, None) => provider,
         };
+        let provider =
+            self.public_url.iter().fold(provider, |provider, url| provider.with_public_url(url));
         Ok((provider, secret))
     }
 
     pub fn target(&self, url: &str) -> Result<(Provider, Target)> {
-        let (provider, secret) = self.load()?;
+        let (mut provider, secret) = self.load()?;
+        if self.public_url.is_none() && provider.check() == Err(ConfigError::PublicUrl) {
+            provider = provider.with_public_url(url);
+        }
         let verifier = provider.clone().secret(secret)?;
         // A key that cannot sign is a usage error, not a failed delivery.
-        Message::new("").headers(&verifier)?;
+        verifier.sign_request("id", &Uri::default(), "{}")?;
         let target =
             Target::url(&verifier, url).map_err(|error| Failure::Usage(error.to_string()))?;
         Ok((provider, target))

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use hooklatch_testkit::{Answer, Message};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::input::{self, Sender};
@@ -42,18 +42,14 @@ pub struct Args {
 impl Args {
     pub async fn run(self, output: Output) -> Result {
         let (provider, target) = self.sender.target(&self.url)?;
-        let message = match (&self.body, &self.id) {
-            (Some(path), _) => Message::new(input::read(path)?),
-            (None, Some(id)) => Message::sample(&provider, id),
-            (None, None) => Message::samples(&provider).next().expect("the samples never end"),
+        let made = match &self.body {
+            Some(path) => Message::new(input::read(path)?),
+            None => Message::samples(&provider).next().expect("the samples never end"),
         };
         let (id, event_type) =
-            (self.id.unwrap_or(message.id), self.event_type.unwrap_or(message.event_type));
-        let body = if self.body.is_some() {
-            message.body
-        } else {
-            retype(&message.body, &event_type).into()
-        };
+            (self.id.unwrap_or(made.id), self.event_type.unwrap_or(made.event_type));
+        let sample = || provider.sample(&id, Some(&event_type)).1.into();
+        let body = if self.body.is_some() { made.body } else { sample() };
         let message = Message { id, event_type, body };
 
         let send = async |_| {
@@ -69,6 +65,7 @@ impl Args {
                 Answer::Response(status, body) => {
                     // Each of hooklatch's refusals is one word with an underscore.
                     if matches!(status.as_u16(), 401 | 403)
+                        && provider.reply(status).is_none()
                         && (!body.contains('_') || body.contains(' '))
                     {
                         hint = "That answer is not hooklatch's. Is auth middleware in front of the route?";
@@ -87,14 +84,4 @@ impl Args {
         }
         if failed == 0 { Ok(()) } else { Err(Failure::No(hint.into())) }
     }
-}
-
-/// A sample's body with another type. Slack's is inside `event`, and some senders have none.
-fn retype(sample: &[u8], event_type: &str) -> String {
-    let mut json: Value = serde_json::from_slice(sample).unwrap_or_default();
-    let place = if json["event"].is_object() { "/event/type" } else { "/type" };
-    if let Some(found) = json.pointer_mut(place) {
-        *found = event_type.into();
-    }
-    json.to_string()
 }

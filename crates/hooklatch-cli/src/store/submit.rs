@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use axum::Router;
 use futures_util::{StreamExt, stream};
 use hooklatch::{Inbox, IntoSecrets, Pointer, Provider, Secrets, Submitted, Tenant};
+use hooklatch_testkit::test_secret;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -13,9 +14,6 @@ use super::Location;
 use crate::failure::{Failure, Result};
 use crate::input;
 use crate::output::{Output, escape};
-
-/// Events are signed only to pass through a layer of the command's own, so any secret will do.
-const SECRET: &str = "c3VibWl0dGVkIGJ5IHRoZSBjb21tYW5k";
 
 /// Store events that you have fetched from the sender's API, to fill a gap
 #[derive(clap::Args)]
@@ -51,8 +49,8 @@ pub struct Args {
     /// Where each line has the webhook's id, for a sender that puts it in a header
     #[arg(long, value_name = "POINTER")]
     id: Option<Pointer>,
-    /// The events' type, for GitHub and Shopify, which put it in a header
-    #[arg(long = "type", required_if_eq_any = [("provider", "github"), ("provider", "shopify")])]
+    /// The events' type, for a sender that puts it in a header
+    #[arg(long = "type")]
     event_type: Option<String>,
     #[command(flatten)]
     location: Location,
@@ -63,6 +61,11 @@ impl Args {
         if let ([header, ..], None) = (self.provider.scheme().id_headers(), &self.id) {
             return Err(Failure::Usage(format!(
                 "this sender's events are told apart by {header}. Say with --id where each line has it"
+            )));
+        }
+        if let (Some((header, _)), None) = (self.provider.type_header(""), &self.event_type) {
+            return Err(Failure::Usage(format!(
+                "this sender's events are told apart by {header}. Give it with --type"
             )));
         }
         let unreadable = |error| {
@@ -110,11 +113,14 @@ impl Args {
     }
 
     fn router(&self, inbox: &Inbox) -> Result<Router> {
-        let secrets = match self.tenant.clone().map(|id| Tenant::new(id, [SECRET])) {
-            Some(tenant) => Secrets::per_tenant(self.provider.clone(), move |_| {
-                std::future::ready(Ok(Some(tenant.clone())))
-            }),
-            None => self.provider.clone().secret(SECRET)?.into_secrets(),
+        // Events are signed only to pass through a layer of the command's own, so any secret will do.
+        let provider = self.provider.clone().with_public_url("https://example.com");
+        let secret = test_secret(&provider);
+        let secrets = match self.tenant.clone().map(|id| Tenant::new(id, [secret])) {
+            Some(tenant) => {
+                Secrets::per_tenant(provider, move |_| std::future::ready(Ok(Some(tenant.clone()))))
+            }
+            None => provider.secret(secret)?.into_secrets(),
         };
         let mut layer =
             inbox.layer(self.endpoint.as_deref().unwrap_or(self.provider.name()), secrets);
@@ -157,10 +163,10 @@ impl Args {
                 id.as_ref().and_then(|id| id.as_str()).ok_or("it has no text where --id points")?;
             request = request.header(header, id);
         }
-        match (self.provider.name(), &self.event_type) {
-            ("github", Some(name)) => request = request.header("x-github-event", name),
-            ("shopify", Some(name)) => request = request.header("x-shopify-topic", name),
-            _ => {}
+        if let Some((name, value)) =
+            self.event_type.as_ref().and_then(|given| self.provider.type_header(given))
+        {
+            request = request.header(name, value);
         }
         inbox
             .submit(router.clone(), request.body(body.to_vec()).map_err(|error| error.to_string())?)

@@ -1,9 +1,12 @@
 //! A delivery as people save it.
 
+use hooklatch::Incoming;
 use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
 pub struct Capture {
+    /// From the request line, if there is one.
+    pub uri: Uri,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
@@ -16,7 +19,7 @@ impl Capture {
         body: Option<Vec<u8>>,
     ) -> Result<Self, String> {
         let mut rest = request.strip_prefix(b"\xef\xbb\xbf").unwrap_or(request).trim_ascii_start();
-        let mut headers = HeaderMap::new();
+        let (mut headers, mut uri) = (HeaderMap::new(), Uri::default());
         let mut has_body = false;
         for (number, line) in (1..).zip(rest.split_inclusive(|byte| *byte == b'\n')) {
             rest = &rest[line.len()..];
@@ -26,7 +29,11 @@ impl Capture {
                 has_body = true;
                 break;
             }
-            if !(line.starts_with(b":") || number == 1 && line.starts_with(b"POST ")) {
+            let request_line = line.strip_prefix(b"POST ").filter(|_| number == 1);
+            if let Some(rest) = request_line.or(line.strip_prefix(b":path:")) {
+                let target = rest.trim_ascii().split(|byte| *byte == b' ').next();
+                uri = target.and_then(|target| target.try_into().ok()).unwrap_or_default();
+            } else if !line.starts_with(b":") {
                 add(&mut headers, line).ok_or(format!(
                     "line {number} of the request is not 'Name: value'. It must be UTF-8: headers, an empty line, the \
                      body. For a file that holds only the body, use --body with -H"
@@ -56,7 +63,12 @@ impl Capture {
                     .to_vec()
             }
         };
-        Ok(Self { headers, body })
+        Ok(Self { uri, headers, body })
+    }
+
+    /// The request, with this body.
+    pub fn with<'a>(&'a self, body: &'a [u8]) -> Incoming<'a> {
+        Incoming::new(&Method::POST, &self.uri, &self.headers, body)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use hooklatch::{Provider, Refusal, Scheme};
+use hooklatch::{Provider, Refusal};
+use hooklatch_testkit::test_secret;
+use http::{Request, Uri};
 
 use super::capture::Capture;
 use super::guesses::{self, Guess, Reading};
@@ -20,11 +22,11 @@ pub struct Cause {
 /// `None` if nothing that is tried matches.
 pub fn diagnose(provider: &Provider, secret: &str, capture: &Capture) -> Option<Vec<Cause>> {
     // `Some` if the signature matches, with the signed time if the scheme has one.
-    let check = |scheme: Scheme, secret: &str, body: &[u8]| {
-        let provider = provider.clone().with_scheme(scheme).with_tolerance(Duration::MAX);
+    let check = |provider: Provider, secret: &str, body: &[u8]| {
+        let provider = provider.with_tolerance(Duration::MAX);
         let verify = |provider: Provider| {
             let verifier = provider.secret(secret).ok()?;
-            Some(verifier.verify(&capture.headers, body).map(|delivery| delivery.timestamp()))
+            Some(verifier.verify_request(capture.with(body)).map(|delivery| delivery.timestamp()))
         };
         match verify(provider.clone())? {
             // Some schemes take only a time with as many digits as the clock has.
@@ -35,7 +37,7 @@ pub fn diagnose(provider: &Provider, secret: &str, capture: &Capture) -> Option<
             verified => verified.ok(),
         }
     };
-    let others = Provider::built_in().into_iter().filter(|other| other.name() != provider.name());
+    let others = Provider::all().into_iter().filter(|other| other.name() != provider.name());
     let schemes: Vec<Guess> = [provider.clone()]
         .into_iter()
         .chain(others)
@@ -56,14 +58,14 @@ pub fn diagnose(provider: &Provider, secret: &str, capture: &Capture) -> Option<
         );
     for (change, body, schemes) in bodies {
         for (index, guess) in schemes.iter().enumerate() {
+            let with = |scheme| provider.clone().with_scheme(scheme);
             let decoded = |reading: Reading| {
-                Some((
-                    Some(reading),
-                    check(guess.scheme.clone().base64_secret(), &reading.key(secret)?, &body)?,
-                ))
+                let provider = with(guess.scheme.clone().base64_secret());
+                Some((Some(reading), check(provider, &reading.key(secret)?, &body)?))
             };
-            let found =
-                check(guess.scheme.clone(), secret, &body).map(|signed_at| (None, signed_at));
+            // The provider itself may accept more than its first scheme.
+            let as_given = if index == 0 { provider.clone() } else { with(guess.scheme.clone()) };
+            let found = check(as_given, secret, &body).map(|signed_at| (None, signed_at));
             let Some((reading, signed_at)) =
                 found.or_else(|| Reading::ALL.into_iter().find_map(decoded))
             else {
@@ -128,11 +130,11 @@ impl Cause {
     }
 
     fn time(provider: &Provider, signed_at: u64) -> Option<Self> {
-        const TOLERANCE: u64 = 300;
+        let tolerance = provider.tolerance().as_secs();
         let now =
             provider.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         let skew = span(Duration::from_secs(now.abs_diff(signed_at)));
-        if now.abs_diff(signed_at) <= TOLERANCE {
+        if now.abs_diff(signed_at) <= tolerance {
             None
         } else if signed_at >= YEAR_2001_IN_MILLIS {
             Some(Self::new(
@@ -142,7 +144,7 @@ impl Cause {
         } else {
             let side = if signed_at < now { "old" } else { "in the future" };
             let message = format!(
-                "The signature matches, but its timestamp is {skew} {side}, and {TOLERANCE} s are allowed. That is \
+                "The signature matches, but its timestamp is {skew} {side}, and {tolerance} s are allowed. That is \
                  clock skew, unless it arrived at another time than --at says (by default, now)."
             );
             Some(Self::new("clock_skew", message))
@@ -154,7 +156,7 @@ impl Cause {
         let verifier = provider.clone().with_tolerance(Duration::MAX).secret(secret).ok();
         let refusal = verifier
             .as_ref()
-            .and_then(|verifier| verifier.verify(&capture.headers, &capture.body).err());
+            .and_then(|verifier| verifier.verify_request(capture.with(&capture.body)).err());
         match refusal {
             None | Some(Refusal::WrongSignature) => Self::new(
                 "wrong_secret_or_body",
@@ -162,9 +164,15 @@ impl Cause {
                  another endpoint's or an old one. Otherwise the body was changed.",
             ),
             Some(refusal) => {
-                let expected =
-                    verifier.and_then(|verifier| verifier.sign("id", b"").ok()).unwrap_or_default();
-                let expected: Vec<&str> = expected.keys().map(|name| name.as_str()).collect();
+                let signed = test_request(provider);
+                let mut expected: Vec<&str> = signed
+                    .iter()
+                    .flat_map(|request| request.headers().keys())
+                    .map(|name| name.as_str())
+                    .collect();
+                if expected.is_empty() {
+                    expected.push("none, since the signature is in the body");
+                }
                 let message = format!(
                     "For `{}`, {refusal}. Its headers: {}. No other scheme matches with this secret.",
                     provider.name(),
@@ -174,4 +182,10 @@ impl Cause {
             }
         }
     }
+}
+
+/// A sample as the sender would sign it. The user's secret may be a public key, which cannot.
+fn test_request(provider: &Provider) -> Option<Request<Vec<u8>>> {
+    let verifier = provider.clone().secret(test_secret(provider)).ok()?;
+    verifier.sign_request("id", &Uri::default(), provider.sample("id", None).1).ok()
 }

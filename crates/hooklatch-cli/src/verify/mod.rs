@@ -6,6 +6,7 @@ mod json;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use hooklatch::{ConfigError, Delivery, Identity};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -51,6 +52,9 @@ impl Args {
         let (provider, secret) = self.sender.load()?;
         let arrived = self.at.unwrap_or_else(SystemTime::now);
         let provider = provider.with_clock(move || arrived);
+        if provider.check() == Err(ConfigError::PublicUrl) {
+            return Err(Failure::Usage(format!("--public-url: {}", ConfigError::PublicUrl)));
+        }
         let [request, body] =
             [&self.request, &self.body].map(|path| path.as_deref().map(input::read).transpose());
         let capture = Capture::parse(&request?.unwrap_or_default(), &self.headers, body?)
@@ -58,20 +62,8 @@ impl Args {
 
         // A secret that is wrong for this scheme may be right for another, so that is diagnosed too.
         let refusal = match provider.clone().secret(&secret) {
-            Ok(verifier) => match verifier.verify(&capture.headers, &capture.body) {
-                Ok(delivery) => {
-                    let identity = delivery.identity();
-                    let (id, event_type) = (identity.id(), identity.event_type());
-                    let text = || {
-                        format!(
-                            "Verified. id: {}, type: {}",
-                            escape(id.unwrap_or("none")),
-                            escape(event_type.unwrap_or("none"))
-                        )
-                    };
-                    return output
-                        .print(json!({"verified": true, "id": id, "type": event_type}), text);
-                }
+            Ok(verifier) => match verifier.verify_request(capture.with(&capture.body)) {
+                Ok(delivery) => return print_events(output, &delivery),
                 Err(refusal) => Ok(refusal),
             },
             Err(error) => Err(error),
@@ -97,4 +89,38 @@ impl Args {
         })?;
         Err(Failure::No(String::new()))
     }
+}
+
+/// The top-level id and type are those of a delivery that is one event.
+fn print_events(output: Output, delivery: &Delivery<'_>) -> Result {
+    let batch =
+        delivery.batch().map_err(|error| Failure::No(format!("It verifies, but {error}.")))?;
+    let identities: Vec<Identity> = match &batch {
+        Some(batch) => batch.events().map(|event| event.identity()).collect(),
+        None => vec![delivery.identity()],
+    };
+    let to_json = |identity: &Identity| json!({"id": identity.id(), "type": identity.event_type()});
+    let mut json = match &identities[..] {
+        [only] => to_json(only),
+        _ => json!({"id": null, "type": null}),
+    };
+    json["verified"] = true.into();
+    if batch.is_some() {
+        json["events"] = identities.iter().map(to_json).collect();
+    }
+    output.print(json, || {
+        let line = |identity: &Identity| {
+            let [id, event_type] =
+                [identity.id(), identity.event_type()].map(|text| escape(text.unwrap_or("none")));
+            format!("id: {id}, type: {event_type}")
+        };
+        match &identities[..] {
+            [only] => format!("Verified. {}", line(only)),
+            all => all
+                .iter()
+                .fold(format!("Verified. A batch of {} events.", all.len()), |text, one| {
+                    text + "\n" + &line(one)
+                }),
+        }
+    })
 }
