@@ -19,7 +19,8 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use hooklatch::store::{Connecting, Store};
 use hooklatch::{
-    Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore, SqliteStore, Verifier, Worker,
+    ConfigError, Delivery, Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore,
+    SqliteStore, Verifier, Worker,
 };
 use hooklatch_dashboard::Dashboard;
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -39,11 +40,15 @@ It takes no arguments, and reads these variables:
   STORE                sqlite:PATH, memory, or a Postgres or Redis URL [default: sqlite:webhooks.db]
   NAMESPACE            the schema in Postgres, or the namespace in Redis [default: receiver]
   SPOOL                a file that takes events while Postgres or Redis cannot [default: none]
-  ENTITY               a JSON pointer. Events that agree on it run one at a time [default: none]
+  ENTITY               a JSON pointer, or `usual` for each sender's own. Events that agree on it
+                       run one at a time [default: none]
   KEEP_HOURS           how long finished events are kept, to find and replay [default: 0]
   DASHBOARD_PASSWORD   serves /dashboard, behind this password and any user name [default: none]
   WORK_MS              simulated work for each event [default: 0]
-  NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random]
+  NAME_WEBHOOK_SECRET  a sender's secret, as in FANVUE_WEBHOOK_SECRET [default: random for the
+                       first seven senders, and the others are not served]
+  PUBLIC_URL           the origin that senders are given, for those that sign the URL
+  META_VERIFY_TOKEN    the token that Meta's subscription check must hold
   RUST_LOG             what to log [default: info]";
 
 #[tokio::main]
@@ -53,8 +58,9 @@ async fn main() -> ExitCode {
             eprintln!("error: the receiver takes no arguments. --help lists its variables");
             return ExitCode::from(2);
         }
-        let names: Vec<&str> = Provider::built_in().iter().map(Provider::name).collect();
-        println!("{HELP}\n\nThe senders: {}", names.join(", "));
+        let names: Vec<&str> = Provider::all().iter().map(Provider::name).collect();
+        let lines: Vec<String> = names.chunks(8).map(|line| line.join(", ")).collect();
+        println!("{HELP}\n\nThe senders:\n  {}", lines.join(",\n  "));
         return ExitCode::SUCCESS;
     }
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
@@ -73,9 +79,8 @@ async fn run() -> Result<()> {
     let work = setting("WORK_MS")?
         .map_or(Ok(0), |text| text.trim().parse())
         .or(Err("WORK_MS must be a whole number"))?;
-    let senders = Provider::built_in()
-        .into_iter()
-        .map(verifier)
+    let senders = (Provider::all().into_iter())
+        .filter_map(|provider| verifier(provider).transpose())
         .collect::<Result<Vec<(Verifier, bool)>>>()?;
     let listen = setting("LISTEN")?.unwrap_or("127.0.0.1:3000".into());
     let listener = TcpListener::bind(listen.trim())
@@ -92,10 +97,15 @@ async fn run() -> Result<()> {
     for (verifier, _) in &senders {
         let name = verifier.provider().name();
         let mut layer = inbox.layer(name, verifier.clone()).keep(keep);
-        if let Some(pointer) = &entity {
-            layer = layer.one_at_a_time(pointer).map_err(|error| format!("ENTITY: {error}"))?;
-        }
-        let route = post(handle).route_layer(layer);
+        layer = match entity.as_deref() {
+            None => layer,
+            Some("usual") => layer.one_at_a_time(|delivery: &Delivery| delivery.entity())?,
+            Some(pointer) => {
+                layer.one_at_a_time(pointer).map_err(|error| format!("ENTITY: {error}"))?
+            }
+        };
+        // Not `route_layer`, which would keep Meta's GET from the layer.
+        let route = post(handle).layer(layer);
         webhooks = webhooks.route(&format!("/webhooks/{name}"), route);
     }
     let webhooks = webhooks.with_state(Duration::from_millis(work));
@@ -196,16 +206,35 @@ fn operations(inbox: Inbox) -> Result<Router> {
     Ok(routes.with_state(inbox))
 }
 
-/// The provider's verifier, and whether its secret is a random one.
-fn verifier(provider: Provider) -> Result<(Verifier, bool)> {
+/// The provider's verifier if it is served, and whether its secret is a random one.
+fn verifier(provider: Provider) -> Result<Option<(Verifier, bool)>> {
     let name = format!("{}_WEBHOOK_SECRET", provider.name().to_uppercase());
     if let Some(secret) = setting(&name)? {
-        return Ok((provider.secret(secret).map_err(|error| format!("{name}: {error}"))?, false));
+        let verifier = configure(provider)?.secret(secret);
+        return Ok(Some((verifier.map_err(|error| format!("{name}: {error}"))?, false)));
+    } else if !Provider::built_in().iter().any(|first| first.name() == provider.name()) {
+        return Ok(None);
     }
     let mut random = [0; 24];
     getrandom::fill(&mut random).map_err(|error| error.to_string())?;
     // Hex digits are also valid base64, so this suits every scheme.
-    Ok((provider.secret(hex::encode(random))?, true))
+    Ok(Some((provider.secret(hex::encode(random))?, true)))
+}
+
+/// Adds what the provider needs besides its secret.
+fn configure(mut provider: Provider) -> Result<Provider> {
+    let name = provider.name();
+    if provider.check() == Err(ConfigError::PublicUrl) {
+        let base = optional("PUBLIC_URL")?.unwrap_or_default();
+        provider =
+            provider.with_public_url(&format!("{}/webhooks/{name}", base.trim_end_matches('/')));
+        provider.check().map_err(|error| format!("PUBLIC_URL, for {name}: {error}"))?;
+    }
+    if let Some(token) = optional("META_VERIFY_TOKEN")?.filter(|_| name == "meta") {
+        provider = provider.with_verify_token(&token);
+        provider.check().map_err(|error| format!("META_VERIFY_TOKEN: {error}"))?;
+    }
+    Ok(provider)
 }
 
 fn greet(address: SocketAddr, senders: &[(Verifier, bool)]) -> Result<()> {
