@@ -1,21 +1,65 @@
-//! Published test vectors, from the JSON file that `HOOKLATCH_VECTORS` names.
+//! Published test vectors, from the JSON files that `HOOKLATCH_VECTORS` and
+//! `HOOKLATCH_SENDER_VECTORS` name.
 
 use std::time::{Duration, SystemTime};
 
-use hooklatch::{Provider, Scheme};
-use http::HeaderMap;
+use hooklatch::{Incoming, Provider, Scheme};
+use http::{HeaderMap, HeaderName, Method, Uri};
 use serde_json::Value;
+
+fn vectors(variable: &str) -> Vec<Value> {
+    let path = std::env::var(variable).unwrap_or_else(|_| panic!("{variable} must name a file"));
+    let file: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let vectors = file.get("vectors").unwrap_or(&file).as_array().unwrap();
+    assert!(!vectors.is_empty());
+    vectors.clone()
+}
 
 #[test]
 fn every_published_vector_passes() {
-    let path =
-        std::env::var("HOOKLATCH_VECTORS").expect("HOOKLATCH_VECTORS names the file of vectors");
-    let file: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    let vectors = file["vectors"].as_array().unwrap();
-    assert!(!vectors.is_empty());
-    for vector in vectors {
-        check(vector);
+    for vector in vectors("HOOKLATCH_VECTORS") {
+        check(&vector);
         println!("ok {}", vector["name"]);
+    }
+}
+
+#[test]
+fn every_senders_vector_passes() {
+    for vector in vectors("HOOKLATCH_SENDER_VECTORS") {
+        let name = match vector["sender"].as_str().unwrap() {
+            "adyen-platform" => "adyen",
+            "replicate" => "standard",
+            name => name,
+        };
+        check_sender(
+            Provider::all().into_iter().find(|own| own.name() == name).expect(name),
+            &vector,
+        );
+        println!("ok {name}");
+    }
+}
+
+fn check_sender(provider: Provider, vector: &Value) {
+    let text = |field: &str| vector[field].as_str();
+    let uri: Uri = text("url").unwrap_or("https://example.com/").parse().unwrap();
+    let now = SystemTime::UNIX_EPOCH + Duration::from_secs(vector["now"].as_u64().unwrap_or(0));
+    let headers: HeaderMap = (vector["headers"].as_object().unwrap().iter())
+        .map(|(name, value)| {
+            (name.parse::<HeaderName>().unwrap(), value.as_str().unwrap().parse().unwrap())
+        })
+        .collect();
+    let origin = format!("{}://{}", uri.scheme().unwrap(), uri.authority().unwrap());
+    for public_url in [origin, uri.to_string()] {
+        let provider = provider.clone().with_clock(move || now).with_public_url(&public_url);
+        let verifier = provider.secret(text("secret").or(text("public_key")).unwrap()).unwrap();
+        let verifies = |body: &str| {
+            verifier
+                .verify_request(Incoming::new(&Method::POST, &uri, &headers, body.as_bytes()))
+                .is_ok()
+        };
+        let body = text("body").unwrap();
+        assert_eq!(verifies(body), vector["valid"], "{vector}");
+        assert!(!verifies(&format!("{body}x").replace('5', "6")), "altered: {vector}");
     }
 }
 

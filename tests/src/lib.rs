@@ -39,6 +39,7 @@ mod manual {
     configuration: "../../docs/configuration.md",
     history: "../../docs/history.md",
     ordering: "../../docs/ordering.md",
+    own_provider: "../../docs/own-provider.md",
     postgres: "../../docs/postgres.md",
     providers: "../../docs/providers.md",
     spool: "../../docs/spool.md",

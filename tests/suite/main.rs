@@ -31,6 +31,7 @@ mod redis_hosts;
 mod redis_safety;
 mod rig;
 mod routing;
+mod senders;
 mod shutdown;
 mod signatures;
 mod simulator;
