@@ -9,6 +9,7 @@ mod peers;
 mod peers_postgres;
 mod receiver;
 mod sections;
+mod service;
 mod traffic;
 mod trial;
 
@@ -31,7 +32,7 @@ pub struct Args {
     /// How long each steady load lasts
     #[arg(long, default_value_t = 20)]
     minutes: u64,
-    /// Only the rows whose name holds this text
+    /// Only the rows whose name holds this text, or is this text if it ends in $
     #[arg(long, default_value = "")]
     only: String,
     /// Draw the comparison with the peers into this SVG file
@@ -42,13 +43,21 @@ pub struct Args {
     serve: Option<String>,
 }
 
+impl Args {
+    pub fn wants(&self, row: &str) -> bool {
+        self.only.strip_suffix('$').map_or(row.contains(&self.only), |whole| row == whole)
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
     /// Verification alone
     Verify,
     /// The whole path, beside the peers
     Peers,
-    /// Other senders, sizes, loads and set-ups
+    /// Every sender
+    Senders,
+    /// Other sizes, loads and set-ups
     Wide,
     /// Memory, start-up, idling, and stores with millions of entries
     Scale,
@@ -79,6 +88,7 @@ fn main() {
         match section {
             Section::Verify => sections::verify::run(&args),
             Section::Peers => runtime.block_on(sections::peers::run(&args)),
+            Section::Senders => runtime.block_on(sections::senders::run(&args)),
             Section::Wide => runtime.block_on(sections::wide::run(&args)),
             Section::Scale => runtime.block_on(sections::scale::run(&args)),
             Section::Order => runtime.block_on(sections::order::run(&args)),

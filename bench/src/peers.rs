@@ -16,7 +16,7 @@ use rusqlite::{Connection, params};
 use serde_json::Value;
 use standardwebhooks::Webhook;
 
-use crate::receiver::handle;
+use crate::service::handle;
 
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 pub const SQLITE_SCHEMA: &str =
@@ -40,9 +40,9 @@ fn verify_and_parse(headers: &HeaderMap, body: &[u8]) -> Result<String, StatusCo
     Ok(json["id"].as_str().ok_or(StatusCode::BAD_REQUEST)?.to_owned())
 }
 
-fn spawn_if_new(is_new: bool, body: Bytes) -> Answer {
+fn spawn_if_new(is_new: bool, id: String, body: Bytes) -> Answer {
     if is_new {
-        tokio::spawn(async move { handle(&body).await });
+        tokio::spawn(async move { handle(&id, &body).await });
     }
     Ok(if is_new { "accepted" } else { "duplicate" })
 }
@@ -64,21 +64,19 @@ pub fn moka_and_spawn() -> MethodRouter {
         .time_to_live(RETENTION)
         .build();
     post(async move |headers: HeaderMap, body: Bytes| {
-        spawn_if_new(seen.entry(verify_and_parse(&headers, &body)?).or_insert(()).is_fresh(), body)
+        let id = verify_and_parse(&headers, &body)?;
+        spawn_if_new(seen.entry_by_ref(&id).or_insert(()).is_fresh(), id, body)
     })
 }
 
 pub async fn set_nx_and_spawn(url: &str) -> MethodRouter {
     let redis = connect(url).await;
     post(async move |headers: HeaderMap, body: Bytes| {
-        let mut set = redis::cmd("SET");
-        set.arg(verify_and_parse(&headers, &body)?)
-            .arg(1)
-            .arg("NX")
-            .arg("EX")
-            .arg(RETENTION.as_secs());
+        let (id, mut set) = (verify_and_parse(&headers, &body)?, redis::cmd("SET"));
+        set.arg(&id).arg(1).arg("NX").arg("EX").arg(RETENTION.as_secs());
         spawn_if_new(
             set.query_async(&mut redis.clone()).await.or(Err(StatusCode::SERVICE_UNAVAILABLE))?,
+            id,
             body,
         )
     })
@@ -87,19 +85,21 @@ pub async fn set_nx_and_spawn(url: &str) -> MethodRouter {
 pub async fn apalis(url: &str) -> MethodRouter {
     let config = apalis_redis::Config::default().batch_size(1000).idempotency_ttl(Some(RETENTION));
     let config = config.lock_tasks(false).emit_events(false).persist_results(false);
-    let jobs = RedisStorage::<String, _>::new(connect(url).await).with_config(config.clone());
+    let jobs =
+        RedisStorage::<(String, String), _>::new(connect(url).await).with_config(config.clone());
     let worker = WorkerBuilder::new("bench")
         .backend(jobs.poll_with_interval(Duration::from_millis(50)))
         .concurrency(2048);
-    let worker = worker.build(async |body: String| handle(body.as_bytes()).await);
+    let worker =
+        worker.build(async |(id, body): (String, String)| handle(&id, body.as_bytes()).await);
     tokio::spawn(async { eprintln!("the apalis worker stopped: {:?}", worker.run().await) });
 
     let redis = connect(url).await;
     post(async move |headers: HeaderMap, body: String| -> Answer {
         let id = verify(&headers, body.as_bytes())?;
-        let mut queue = RedisStorage::<String, _>::new(redis).with_config(config);
+        let mut queue = RedisStorage::<(String, String), _>::new(redis).with_config(config);
         queue
-            .push_task(TaskBuilder::new(body).idempotency_key(id).build())
+            .push_task(TaskBuilder::new((id.clone(), body)).idempotency_key(id).build())
             .await
             .or(Err(StatusCode::SERVICE_UNAVAILABLE))?;
         Ok("accepted")
@@ -130,7 +130,7 @@ pub fn sqlite_per_event(location: &str) -> MethodRouter {
             return Ok("duplicate");
         }
         tokio::spawn(async move {
-            handle(&body).await;
+            handle(&id, &body).await;
             execute("UPDATE events SET done = 1, body = ?2 WHERE id = ?1", id, None).await
         });
         Ok("accepted")

@@ -14,7 +14,7 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool};
 
 use crate::peers::{Answer, verify};
-use crate::receiver::handle;
+use crate::service::handle;
 
 #[derive(Clone, Deserialize, JobArgs, Serialize)]
 #[river(kind = "webhook", unique(by_args))]
@@ -50,7 +50,7 @@ pub async fn river(url: &str, writes_row: bool) -> MethodRouter {
                 context.job_complete_tx(&mut transaction).await?;
                 transaction.commit().await?;
             }
-            handle(job.args.body.as_bytes()).await;
+            handle(&job.args.id, job.args.body.as_bytes()).await;
             Ok::<_, BoxError>(WorkOutcome::Complete)
         }
     };
@@ -87,7 +87,7 @@ pub async fn table_by_hand(url: &str, writes_row: bool) -> MethodRouter {
             } else {
                 finish.execute(&pool).await?;
             }
-            handle(&body).await;
+            handle(&id, &body).await;
             Ok::<(), sqlx::Error>(())
         });
         Ok("accepted")

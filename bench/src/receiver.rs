@@ -1,6 +1,5 @@
 //! The receiver under test, in a process of its own. Every kind has the same handler.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -11,13 +10,13 @@ use hooklatch::{
     Event, Inbox, IntoSecrets, PostgresStore, Provider, RedisStore, RequestHead, Secrets, Tenant,
     Tx,
 };
+use hooklatch_testkit::test_secret;
 use hooklatch_tests::load::SECRET;
 use hooklatch_tests::storage;
 use serde::{Deserialize, Serialize};
 
+use crate::service::{self, handle};
 use crate::{peers, peers_postgres};
-
-static HANDLED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -69,24 +68,22 @@ impl Default for Spec {
 
 impl Spec {
     pub fn provider(&self) -> Provider {
-        Provider::built_in()
-            .into_iter()
-            .find(|provider| provider.name() == self.provider)
-            .expect("it is built in")
+        let found = Provider::all().into_iter().find(|provider| provider.name() == self.provider);
+        found.expect("it is built in").with_public_url("https://example.com")
+    }
+
+    pub fn secret(&self) -> &'static str {
+        if self.provider == "standard" { SECRET } else { test_secret(&self.provider()) }
     }
 }
 
-pub async fn handle(body: &[u8]) {
-    std::hint::black_box(body);
-    HANDLED.fetch_add(1, Ordering::Relaxed);
-}
-
 pub async fn serve(spec: Spec) {
+    service::observe();
     let route = "/0/{tenant}";
     let app = match spec.kind {
         Kind::Hooklatch | Kind::AcceptOnly => hooklatch(&spec).await,
         Kind::Bare => Router::new()
-            .route(route, post(async |body: Bytes| (handle(&body).await, "accepted").1)),
+            .route(route, post(async |body: Bytes| (handle("", &body).await, "accepted").1)),
         Kind::MokaAndSpawn => Router::new().route(route, peers::moka_and_spawn()),
         Kind::SetNxAndSpawn => {
             Router::new().route(route, peers::set_nx_and_spawn(&spec.location).await)
@@ -99,9 +96,7 @@ pub async fn serve(spec: Spec) {
         Kind::TableByHand => Router::new()
             .route(route, peers_postgres::table_by_hand(&spec.location, spec.writes_row).await),
     };
-    let app = app
-        .route("/handled", get(async || HANDLED.load(Ordering::Relaxed).to_string()))
-        .with_state(());
+    let app = app.route("/handled", get(async || service::handled().to_string())).with_state(());
     let socket = tokio::net::TcpSocket::new_v4().expect("a socket opens");
     socket.bind(([127, 0, 0, 1], 0).into()).expect("a port is free");
     let listener = socket.listen(2048).expect("it is bound");
@@ -118,7 +113,7 @@ async fn hooklatch(spec: &Spec) -> Router {
     } else if spec.has_spool && spec.location.starts_with("postgres") {
         let store = PostgresStore::connect(&spec.location, "receiver");
         Inbox::with_spool(store, "spool.db").await.expect("the spool opens")
-    } else if spec.has_spool {
+    } else if spec.has_spool && spec.location.starts_with("redis") {
         let store = RedisStore::connect(&spec.location, "receiver");
         Inbox::with_spool(store, "spool.db").await.expect("the spool opens")
     } else {
@@ -129,21 +124,21 @@ async fn hooklatch(spec: &Spec) -> Router {
             Ok(head.param("tenant").map(|id| Tenant::new(id, [SECRET])))
         })
     } else {
-        spec.provider().secret(SECRET).expect("the secret is valid").into_secrets()
+        spec.provider().secret(spec.secret()).expect("the secret is valid").into_secrets()
     };
     let work = spec.work;
-    let handler = async move |body: Bytes| {
+    let handler = async move |event: Event, body: Bytes| {
         if body.starts_with(br#"{"id":"slow"#) {
             return tokio::time::sleep(Duration::from_millis(50)).await;
         } else if !work.is_zero() {
             tokio::time::sleep(work).await;
         }
-        handle(&body).await;
+        handle(event.id().unwrap_or_default(), &body).await;
     };
     let write_row = async |event: Event, mut tx: Tx, body: Bytes| {
         let id = event.id().unwrap_or_default();
         peers_postgres::write_row(&mut tx, id).await.expect("Postgres is up");
-        handle(&body).await;
+        handle(id, &body).await;
     };
     let route = if spec.writes_row { post(write_row) } else { post(handler) };
     let mut app = Router::new();

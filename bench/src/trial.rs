@@ -23,6 +23,7 @@ pub enum Storage {
     RedisCluster,
     RedisOneMillisecondAway,
     Postgres,
+    PostgresOneMillisecondAway,
 }
 
 #[derive(Clone)]
@@ -34,7 +35,7 @@ pub struct Trial {
 
 #[derive(Clone, Copy)]
 pub struct Figures {
-    /// Requests a second, up to the moment when the last accepted event was handled.
+    /// Requests, or the events of batches, a second, up to the moment when the last accepted event was handled.
     pub rate: f64,
     pub median_ms: f64,
     pub p99_ms: f64,
@@ -63,6 +64,12 @@ impl Storage {
         let mut postgres = None;
         let (location, servers) = match self {
             Self::Postgres => (postgres.insert(Postgres::start("").await).url(), Vec::new()),
+            Self::PostgresOneMillisecondAway => {
+                let server = postgres.insert(Postgres::start("").await);
+                let [near, far] =
+                    [server.port, delay::proxy(server.port)].map(|port| format!(":{port}"));
+                (server.url().replace(&near, &far), Vec::new())
+            }
             Self::Memory => ("memory".into(), Vec::new()),
             Self::Sqlite(template) => {
                 let path = directory.path().join("bench.db");
@@ -188,8 +195,9 @@ impl Trial {
         let (cpu_before, started) = (cpu(), Instant::now());
         let sent = self.traffic.send(connections, requests, time).await;
         receiver.handled(sent.accepted).await.then_some(())?;
-        let count = sent.times.len() as f64;
-        let quantile = |share: f64| sent.times[(count * share) as usize].as_secs_f64() * 1e3;
+        let count = (sent.times.len() * self.traffic.batch_size()) as f64;
+        let quantile =
+            |share: f64| sent.times[(sent.times.len() as f64 * share) as usize].as_secs_f64() * 1e3;
         Some(Figures {
             rate: count / started.elapsed().as_secs_f64(),
             median_ms: quantile(0.5),

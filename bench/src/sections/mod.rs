@@ -2,6 +2,7 @@ pub mod history;
 pub mod order;
 pub mod peers;
 pub mod scale;
+pub mod senders;
 pub mod spool;
 pub mod steady;
 pub mod verify;

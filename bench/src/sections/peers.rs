@@ -12,7 +12,7 @@ type Group = (&'static str, Vec<(&'static str, Trial)>);
 pub async fn run(args: &Args) {
     let directory = tempfile::tempdir().expect("there is a temporary directory");
     let [ours, theirs] = ["ours.db", "theirs.db"].map(|name| directory.path().join(name));
-    if FILLED.contains(&args.only) {
+    if args.wants(FILLED) {
         fill::hooklatch(&format!("sqlite:{}", ours.display()), 2_000_000).await;
         fill::sqlite_peer(&theirs, 2_000_000).expect("the disk has room");
     }
@@ -35,12 +35,17 @@ pub async fn run(args: &Args) {
         trials.iter_mut().for_each(|(_, trial)| trial.spec.writes_row = writes_row);
         trials
     };
+    let far = Storage::RedisOneMillisecondAway;
     let mut groups: Vec<Group> = vec![
         ("Postgres", on_postgres(false)),
         ("Postgres, writing a row", on_postgres(true)),
         (
             "Redis",
             vec![hooklatch(Storage::Redis), ("apalis", apalis), ("SET NX + spawn (lossy)", set_nx)],
+        ),
+        (
+            "Redis, 1 ms away",
+            vec![hooklatch(far.clone()), ("apalis", Trial::new(Kind::Apalis, far))],
         ),
         ("SQLite", vec![hooklatch(Storage::Sqlite(None)), per_event(None)]),
         (FILLED, vec![hooklatch(Storage::Sqlite(Some(ours))), per_event(Some(theirs))]),
@@ -53,7 +58,7 @@ pub async fn run(args: &Args) {
             ],
         ),
     ];
-    groups.retain(|(store, _)| store.contains(&args.only));
+    groups.retain(|(store, _)| args.wants(store));
 
     super::header(
         "Store | Receiver | Events/s | hooklatch's ratio | p99 ack, ms | CPU µs/event | Peak MiB",
