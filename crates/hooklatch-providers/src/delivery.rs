@@ -32,9 +32,13 @@ impl Batch<'_> {
 impl<'a> Delivery<'a> {
     /// Its events, if the sender has made it a batch.
     pub fn batch(&self) -> Result<Option<Batch<'a>>, BatchTooLarge> {
-        match self.provider.0.splitter.as_ref().and_then(|split| split(self)) {
+        let Some(split) = &self.provider.0.splitter else { return Ok(None) };
+        let mut whole = *self;
+        // That id is the batch's. As an event's, it would make them all one.
+        whole.request.id = b"";
+        match split(self)? {
             Some(bodies) if bodies.len() > Batch::MAX_EVENTS => Err(BatchTooLarge),
-            bodies => Ok(bodies.map(|bodies| Batch { whole: *self, bodies })),
+            bodies => Ok(bodies.map(|bodies| Batch { whole, bodies })),
         }
     }
 
@@ -69,7 +73,7 @@ impl<'a> Delivery<'a> {
         self.body
     }
 
-    /// The value of the scheme's [id header](crate::Scheme::id_header).
+    /// The value of the scheme's [id header](crate::Scheme::id_header). An event of a batch has none.
     pub fn id(&self) -> Option<Field<'a>> {
         Field::from_header(self.request.id, self.proof.covers_id)
     }

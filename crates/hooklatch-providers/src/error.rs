@@ -64,8 +64,9 @@ pub enum ConfigError {
     Id,
 }
 
-/// A batch with more events than [`Batch::MAX_EVENTS`](crate::Batch::MAX_EVENTS).
+/// A batch with more events than [`Batch::MAX_EVENTS`](crate::Batch::MAX_EVENTS), or whose events are
+/// far larger than itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the batch has more than 10,000 events")]
+#[error("the batch has over 10,000 events, or they come to too many bytes")]
 #[non_exhaustive]
 pub struct BatchTooLarge;

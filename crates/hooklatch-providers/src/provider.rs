@@ -9,7 +9,8 @@ use crate::public_url::PublicUrl;
 use crate::retries::DAY;
 use crate::sample::Sample;
 use crate::{
-    ConfigError, Delivery, Field, Identity, Incoming, Retries, Scheme, Verifier, envelope,
+    BatchTooLarge, ConfigError, Delivery, Field, Identity, Incoming, Retries, Scheme, Verifier,
+    envelope,
 };
 
 /// A sender: its signature scheme, its identity rule, and the facts that a receiver must respect.
@@ -58,7 +59,9 @@ pub(crate) struct Facts {
 }
 
 type EntityRule = for<'a> fn(&Delivery<'a>) -> Option<Field<'a>>;
-type Splitter = dyn for<'a> Fn(&Delivery<'a>) -> Option<Vec<Cow<'a, [u8]>>> + Send + Sync;
+pub(crate) type Items<'a> = Vec<Cow<'a, [u8]>>;
+type Splitter =
+    dyn for<'a> Fn(&Delivery<'a>) -> Result<Option<Items<'a>>, BatchTooLarge> + Send + Sync;
 type Handshake = dyn Fn(&Delivery<'_>, &str) -> Option<Response<String>> + Send + Sync;
 type Probe = dyn Fn(&Incoming<'_>) -> Option<Response<String>> + Send + Sync;
 
@@ -111,9 +114,7 @@ impl Provider {
         fault.clone().map_or(Ok(()), Err)?;
         for (index, scheme) in schemes.iter().enumerate() {
             scheme.check()?;
-            if schemes[..index].iter().any(|other| scheme.clashes_with(other)) {
-                let fault = "two schemes sign different text with one key, so what one signs \
-                             could pass as a body under the other";
+            if let Some(fault) = schemes[..index].iter().find_map(|other| scheme.clash(other)) {
                 return Err(ConfigError::Scheme(fault.into()));
             } else if scheme.protocol().needs_url() && public_url.is_none() {
                 return Err(ConfigError::PublicUrl);
@@ -210,7 +211,7 @@ impl Provider {
         self,
         split: impl for<'a> Fn(&Delivery<'a>) -> Option<Vec<Cow<'a, [u8]>>> + Send + Sync + 'static,
     ) -> Self {
-        self.change(|facts| facts.splitter = Some(Arc::new(split)))
+        self.change(|facts| facts.splitter = Some(Arc::new(move |delivery| Ok(split(delivery)))))
     }
 
     pub(crate) fn with_former_rule(self, rule: fn(&Delivery<'_>) -> Identity) -> Self {

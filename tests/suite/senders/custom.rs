@@ -73,6 +73,7 @@ fn an_option_that_cannot_apply_is_an_error() {
         Provider::new("acme", Scheme::token("no name")),
         Provider::new("acme", Scheme::timestamped("x-acme", "v1").timestamp_entry("t=", "|")),
         Provider::stripe().with_reply(reply),
+        Provider::github().or_scheme(Scheme::ed25519("x-acme")),
     ] {
         assert!(matches!(provider.secret("s"), Err(ConfigError::Scheme(_))));
     }

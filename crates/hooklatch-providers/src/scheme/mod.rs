@@ -231,9 +231,20 @@ impl Scheme {
         checked.map_err(ConfigError::Scheme)
     }
 
-    /// Whether what one of them signs could pass under the other as different parts.
-    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
-        self.recipe().zip(other.recipe()).is_some_and(|(own, other)| own.clashes_with(other))
+    /// Why one provider cannot have both, given that each gets every secret.
+    pub(crate) fn clash(&self, other: &Self) -> Option<&'static str> {
+        let is_public = |scheme: &Self| {
+            scheme.recipe().is_some_and(|recipe| !matches!(recipe.algorithm, Algorithm::Hmac(_)))
+        };
+        if is_public(self) != is_public(other) {
+            return Some(
+                "one scheme would take the other's public key for a secret: give each its own layer",
+            );
+        }
+        let (own, other) = self.recipe().zip(other.recipe())?;
+        own.clashes_with(other).then_some(
+            "two schemes sign different text with one key, so what one signs could pass as a body under the other",
+        )
     }
 
     pub(crate) fn with_key(&self, secret: &str) -> Result<Box<dyn Keyed>, ConfigError> {
