@@ -141,3 +141,27 @@ async fn a_line_event_names_its_bot_and_keeps_its_numbers() {
         [r#"{"webhookEventId":"e","n":12345678901234567890.10,"destination":"U1"}"#]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batchs_own_signed_id_does_not_merge_its_items() {
+    let lines = provider("standard").with_splitter(|batch| {
+        Some(batch.body().split(|byte| *byte == b'\n').map(Into::into).collect())
+    });
+    let hook = Hook::with(lines, MemoryStore::new(), |layer| layer);
+    hook.send(hook.sign("batch 1", "a\nb")).await;
+    hook.send(hook.sign("batch 2", "b\nc")).await;
+    assert_eq!(hook.bodies().await, ["a", "b", "c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_surrounds_a_meta_item_is_not_copied_without_bound() {
+    let hook = Hook::new("meta");
+    let wide = json!({"object": "x".repeat(100_000), "entry": vec![json!({}); 1000]});
+    assert_eq!(hook.post(&wide.to_string()).await, "413 batch_too_large");
+
+    let each = |name: &str| (0..2000).map(|id| json!({name: id, "id": id})).collect::<Vec<Value>>();
+    let value = json!({"contacts": each("wa_id"), "messages": each("from")});
+    let batch = json!({"object": "o", "entry": [{"id": 1, "changes": [{"value": value}]}]});
+    assert_eq!(hook.post(&batch.to_string()).await, "200 accepted");
+    assert_eq!(hook.bodies().await.iter().filter(|body| body.len() < 200).count(), 2000);
+}

@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 
 use super::common::{DAY, HOUR, SECOND, by_id, events};
-use crate::{Provider, Retries, Scheme, json};
+use crate::{Batch, Provider, Retries, Scheme, json};
 
 const SAMPLE: &str = r#"{"destination":"U1","events":[{"type":"$type","webhookEventId":"$id","deliveryContext":{"isRedelivery":false},"timestamp":$millis,"source":{"type":"user","userId":"U2"},"mode":"active"}]}"#;
 
@@ -13,10 +13,12 @@ impl Provider {
         Self::new("line", Scheme::hmac("x-line-signature").base64())
             .with_splitter(|delivery| {
                 let [destination] = json::members(delivery.body(), ["destination"]);
+                // It is an id. Every event gets a copy, so anything much longer is left out.
+                let destination = destination.filter(|id| id.len() <= 256);
                 let with_destination = |item: &[u8]| {
                     Some(json::Object::parse(item)?.with("destination", destination?).into_bytes())
                 };
-                let all = events(delivery)?.into_iter();
+                let all = events(delivery)?.into_iter().take(Batch::MAX_EVENTS + 1);
                 Some(all.map(|item| with_destination(&item).map_or(item, Cow::Owned)).collect())
             })
             .with_identity(|delivery| {

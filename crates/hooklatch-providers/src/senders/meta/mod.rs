@@ -1,20 +1,17 @@
-use std::borrow::Cow;
+mod split;
+
+use std::sync::Arc;
 
 use http::{Method, Response, StatusCode};
 use zeroize::Zeroizing;
 
+use self::split::{IN_VALUE, split};
 use super::common::{DAY, HOUR, reply, text};
-use crate::json::Object;
 use crate::scheme::secret;
 use crate::scheme::token::is_secret;
-use crate::{
-    Batch, ConfigError, Delivery, Field, Identity, Incoming, Provider, Retries, Scheme, json,
-};
+use crate::{ConfigError, Delivery, Field, Identity, Incoming, Provider, Retries, Scheme};
 
 const SAMPLE: &str = r#"{"object":"$kind","entry":[{"id":"1","changes":[{"field":"$action","value":{"messaging_product":"whatsapp","metadata":{"phone_number_id":"2"},"messages":[{"from":"15550100","id":"$id","timestamp":"1767225600","type":"text","text":{"body":"Hello"}}]}}]}]}"#;
-/// The lists in an entry, and in a WhatsApp change's value, whose elements are events.
-const IN_ENTRY: [&str; 3] = ["changes", "messaging", "standby"];
-const IN_VALUE: [&str; 2] = ["messages", "statuses"];
 
 impl Provider {
     /// Meta: WhatsApp, Messenger and Instagram. The secret is the app secret. To subscribe, add
@@ -25,7 +22,7 @@ impl Provider {
     pub fn meta() -> Self {
         Self::new("meta", Scheme::hmac("x-hub-signature-256").prefix("sha256="))
             .with_probe(|request| subscribe(request, None))
-            .with_splitter(split)
+            .change(|facts| facts.splitter = Some(Arc::new(split)))
             .with_identity(identify)
             .with_entity(|delivery| {
                 let Event { item, .. } = Event::of(delivery)?;
@@ -63,51 +60,6 @@ fn subscribe(request: &Incoming<'_>, token: Option<&str>) -> Option<Response<Str
         }
         (Some(_), _) => refuse("wrong_verify_token"),
     })
-}
-
-fn split<'a>(delivery: &Delivery<'a>) -> Option<Vec<Cow<'a, [u8]>>> {
-    let envelope = Object::parse(delivery.body())?;
-    let entries = json::elements(envelope.get("entry")?.as_bytes())?;
-    let single = entries.into_iter().flat_map(|entry| one_each(entry, &IN_ENTRY, split_change));
-    let wrap = |entry| envelope.with("entry", &format!("[{entry}]")).into_bytes().into();
-    Some(single.map(wrap).take(Batch::MAX_EVENTS + 1).collect())
-}
-
-fn split_change(change: &str) -> Vec<String> {
-    match Object::parse(change).and_then(|object| Some((object.get("value")?, object))) {
-        Some((value, object)) => (one_each(value, &IN_VALUE, |item| vec![item.to_owned()]).iter())
-            .map(|value| object.with("value", &with_own_contact(value).unwrap_or(value.clone())))
-            .collect(),
-        None => vec![change.to_owned()],
-    }
-}
-
-/// A copy of `object` for each element of its `lists`, which holds that element alone. `divide` may
-/// make several of one. An object with no such element stays as it is, so nothing is dropped.
-fn one_each(object: &str, lists: &[&str], divide: fn(&str) -> Vec<String>) -> Vec<String> {
-    let Some(parsed) = Object::parse(object) else { return vec![object.to_owned()] };
-    let found =
-        |name: &&str| Some((name.to_string(), json::elements(parsed.get(name)?.as_bytes())?));
-    let found: Vec<(String, Vec<&str>)> = lists.iter().filter_map(found).collect();
-    let rest = parsed.without(&found.iter().map(|(name, _)| &**name).collect::<Vec<&str>>());
-    let mut copies = Vec::new();
-    for (name, elements) in &found {
-        let items = elements.iter().flat_map(|element| divide(element)).take(Batch::MAX_EVENTS + 1);
-        copies.extend(items.map(|item| rest.with(name, &format!("[{item}]"))));
-    }
-    if copies.is_empty() { vec![object.to_owned()] } else { copies }
-}
-
-/// Handlers read a WhatsApp message's author from the first contact.
-fn with_own_contact(value: &str) -> Option<String> {
-    let (object, from) =
-        (Object::parse(value)?, Field::find(value.as_bytes(), &["messages", "0", "from"])?);
-    let is_author = |contact: &&str| {
-        Field::find(contact.as_bytes(), &["wa_id"]).is_some_and(|id| id.bytes == from.bytes)
-    };
-    let contact =
-        json::elements(object.get("contacts")?.as_bytes())?.into_iter().find(is_author)?;
-    Some(object.with("contacts", &format!("[{contact}]")))
 }
 
 /// The parts of an envelope that holds one item.
