@@ -1,6 +1,6 @@
 //! What someone who has seen a delivery, and not the secret, can do with it.
 
-use hooklatch::{ConfigError, MemoryStore, Provider, Scheme, Secrets};
+use hooklatch::{ConfigError, MemoryStore, Provider, Scheme, Secrets, Submitted};
 use http::Request;
 use serde_json::Value;
 
@@ -19,6 +19,11 @@ async fn a_mailgun_signature_lets_in_one_body_even_if_that_one_is_dropped() {
     assert_eq!(hook.send(dropped.clone()).await, "200 ignored");
     assert_eq!(hook.send(altered(&wanted, r#""1""#, r#""2""#)).await, "200 duplicate");
     assert_eq!(hook.send(altered(&dropped, "opened", "failed")).await, "200 duplicate");
+    let mut elsewhere = altered(&wanted, r#""1""#, r#""2""#);
+    *elsewhere.uri_mut() = "/other".parse().unwrap();
+    assert_eq!(hook.send(elsewhere).await, "200 duplicate");
+    let submitted = Request::post(PATH).body(wanted.body().clone()).unwrap();
+    assert_eq!(hook.inbox.submit(hook.app.clone(), submitted).await, Ok(Submitted::Duplicate));
 
     let shifted = altered(&wanted, r#"0","token":""#, r#"","token":"0"#);
     assert_eq!(hook.send(shifted).await, "401 malformed_timestamp");

@@ -67,7 +67,10 @@ impl Hook {
         };
         let layer = inbox.layer("hook", verifier.clone());
         let layer = layer.one_at_a_time(|delivery: &Delivery| delivery.entity()).unwrap();
-        let app = Router::new().route(PATH, post(handler)).route_layer(tune(layer));
+        let app = Router::new()
+            .route(PATH, post(handler.clone()))
+            .route("/other", post(handler))
+            .route_layer(tune(layer));
         worker.spawn(app.clone());
         Self { verifier, inbox, app, handled, seconds }
     }

@@ -79,15 +79,17 @@ impl Protocol for Mailgun {
 
     fn sign(&self, key: &Mac, request: &mut Outgoing<'_>) -> Result<(), ConfigError> {
         let body = json::Object::parse(&request.body)
-            .ok_or_else(|| ConfigError::Scheme("Mailgun signs only a JSON object".into()))?
-            .without(&["signature"]);
-        // One event gets one token, so that sending it again is a duplicate.
-        let content = body.with("id", &json::quoted(request.id));
-        let (time, token) =
-            (request.unix_now().to_string(), hex::encode(&Sha256::digest(content)[..25]));
+            .ok_or_else(|| ConfigError::Scheme("Mailgun signs only a JSON object".into()))?;
+        // One event gets one token, its own if it has one, so that sending it again is a duplicate.
+        let own =
+            Field::find(&request.body, &["signature", "token"]).and_then(|token| token.to_text());
+        let made =
+            || hex::encode(&Sha256::digest([request.id.as_bytes(), &request.body].concat())[..25]);
+        let (time, token) = (request.unix_now().to_string(), own.unwrap_or_else(made));
         let signature = key.tag([&time, &token]).to_hex();
+        let token = json::quoted(&token);
         let signed =
-            format!(r#"{{"timestamp":"{time}","token":"{token}","signature":"{signature}"}}"#);
+            format!(r#"{{"timestamp":"{time}","token":{token},"signature":"{signature}"}}"#);
         request.body = body.with("signature", &signed).into();
         Ok(())
     }
