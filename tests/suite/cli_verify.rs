@@ -105,12 +105,21 @@ async fn json_that_a_proxy_rewrote_is_called_reformatted() {
 }
 
 #[tokio::test]
+async fn either_of_synapses_default_schemes_is_named() {
+    let svix = Provider::synapse().with_scheme(Scheme::standard());
+    for (signer, name) in [(Provider::synapse(), "synapse"), (svix, "standard")] {
+        let words = format!("verify synapse - --at {NOW} --json");
+        let ran = hooklatch(&words, SECRET, capture(signer, SECRET, NOW, BODY)).await;
+        assert!(ran.code == 0 && ran.json()["scheme"] == name, "{ran:?}");
+    }
+}
+
+#[tokio::test]
 async fn synapses_scheme_is_found_and_printed_as_rust() {
     macro_rules! schemes {
         ($($scheme:expr,)*) => { [$(($scheme, stringify!($scheme)),)*] };
     }
     let schemes = schemes![
-        Scheme::standard(),
         Scheme::timestamped("x-synapse-signature", "v1"),
         Scheme::timestamped("x-synapse-signature", "v1").base64_secret(),
         Scheme::hmac("x-synapse-signature").base64(),

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use http::{HeaderMap, HeaderName, Method, Uri};
 
-use crate::ConfigError;
 use crate::public_url::PublicUrl;
+use crate::{ConfigError, Refusal};
 
 /// A request that has come in. **None of it is verified yet.**
 #[derive(Clone, Copy)]
@@ -21,6 +21,8 @@ pub struct Incoming<'a> {
     pub(crate) id: &'a [u8],
     /// Unix seconds, or 0 if the scheme signs no time.
     pub(crate) now: u64,
+    /// In seconds.
+    pub(crate) tolerance: u64,
 }
 
 impl<'a> Incoming<'a> {
@@ -31,8 +33,8 @@ impl<'a> Incoming<'a> {
 
     pub(crate) fn post(headers: &'a HeaderMap, body: &'a [u8]) -> Self {
         static POST: Method = Method::POST;
-        let (path, query, public_url, id, now) = Default::default();
-        Self { method: &POST, path, query, headers, body, public_url, id, now }
+        let (path, query, public_url, id, now, tolerance) = Default::default();
+        Self { method: &POST, path, query, headers, body, public_url, id, now, tolerance }
     }
 
     /// Its method.
@@ -58,6 +60,11 @@ impl<'a> Incoming<'a> {
     /// Its body.
     pub fn body(&self) -> &'a [u8] {
         self.body
+    }
+
+    pub(crate) fn check_time(&self, signed_at: Option<u64>) -> Result<(), Refusal> {
+        let is_stale = signed_at.is_some_and(|time| time.abs_diff(self.now) > self.tolerance);
+        if is_stale { Err(Refusal::StaleTimestamp) } else { Ok(()) }
     }
 
     /// The values of the headers with any of these names.

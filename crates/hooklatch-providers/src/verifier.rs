@@ -164,13 +164,11 @@ impl Verifier {
         let since_epoch = || provider.now().duration_since(SystemTime::UNIX_EPOCH);
         if scheme.may_sign_time() {
             request.now = since_epoch().unwrap_or_default().as_secs();
+            request.tolerance = provider.tolerance().as_secs();
         }
         (request.id, request.public_url) = (scheme.id(&request)?, provider.0.public_url.as_ref());
         let proof = key.keyed.verify(&request)?;
-        let tolerance = provider.tolerance().as_secs();
-        if proof.signed_at.is_some_and(|signed_at| signed_at.abs_diff(request.now) > tolerance) {
-            return Err(Refusal::StaleTimestamp);
-        }
+        request.check_time(proof.signed_at)?;
         Ok(Delivery { provider, request, proof, body: request.body() })
     }
 

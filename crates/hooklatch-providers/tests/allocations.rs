@@ -10,7 +10,10 @@ fn verifying_does_not_allocate() {
     for provider in
         Provider::all().into_iter().filter(|own| !others.split(' ').any(|name| name == own.name()))
     {
-        let (verifier, body) = (provider.secrets(["b25l", "dHdv"]).unwrap(), vec![b'x'; 5000]);
+        let (verifier, body) = (
+            provider.secrets(["b25l", "dHdv"]).unwrap(),
+            format!(r#"{{"a":"{:5000}"}}"#, "").into_bytes(),
+        );
         let headers = verifier.sign("evt_1", &body).unwrap();
         let none = http::HeaderMap::new();
         let verifying = measure(|| {

@@ -60,7 +60,7 @@ impl Args {
     pub async fn run(self, output: Output) -> Result {
         if let ([header, ..], None) = (self.provider.scheme().id_headers(), &self.id) {
             return Err(Failure::Usage(format!(
-                "this sender's events are told apart by {header}. Say with --id where each line has it"
+                "this sender puts an event's id in {header}. Say with --id where each line has it"
             )));
         }
         if let (Some((header, _)), None) = (self.provider.type_header(""), &self.event_type) {

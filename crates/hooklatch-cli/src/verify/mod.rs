@@ -6,7 +6,7 @@ mod json;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use hooklatch::{ConfigError, Delivery, Identity};
+use hooklatch::{ConfigError, Delivery, Identity, Provider};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -63,7 +63,9 @@ impl Args {
         // A secret that is wrong for this scheme may be right for another, so that is diagnosed too.
         let refusal = match provider.clone().secret(&secret) {
             Ok(verifier) => match verifier.verify_request(capture.with(&capture.body)) {
-                Ok(delivery) => return print_events(output, &delivery),
+                Ok(delivery) => {
+                    return print_events(output, &delivery, synapse_scheme(&provider, &delivery));
+                }
                 Err(refusal) => Ok(refusal),
             },
             Err(error) => Err(error),
@@ -91,8 +93,18 @@ impl Args {
     }
 }
 
+/// Which of Synapse's two assumed schemes has matched, and the line that selects it alone.
+fn synapse_scheme(provider: &Provider, delivery: &Delivery<'_>) -> Option<(&'static str, String)> {
+    let (name, scheme) = match delivery.timestamp() {
+        Some(_) => ("standard", "Scheme::standard()"),
+        None => ("synapse", "Provider::synapse().scheme().clone()"),
+    };
+    (provider.name() == "synapse")
+        .then(|| (name, format!("Provider::synapse().with_scheme({scheme})")))
+}
+
 /// The top-level id and type are those of a delivery that is one event.
-fn print_events(output: Output, delivery: &Delivery<'_>) -> Result {
+fn print_events(output: Output, delivery: &Delivery<'_>, scheme: Option<(&str, String)>) -> Result {
     let batch =
         delivery.batch().map_err(|error| Failure::No(format!("It verifies, but {error}.")))?;
     let identities: Vec<Identity> = match &batch {
@@ -108,6 +120,13 @@ fn print_events(output: Output, delivery: &Delivery<'_>) -> Result {
     if batch.is_some() {
         json["events"] = identities.iter().map(to_json).collect();
     }
+    let mut advice = String::new();
+    if let Some((name, rust)) = scheme {
+        advice = format!(
+            "\n\nIt is signed with the `{name}` scheme. This line accepts that alone:\n\n    {rust}"
+        );
+        (json["scheme"], json["rust"]) = (name.into(), rust.into());
+    }
     output.print(json, || {
         let line = |identity: &Identity| {
             let [id, event_type] =
@@ -115,7 +134,7 @@ fn print_events(output: Output, delivery: &Delivery<'_>) -> Result {
             format!("id: {id}, type: {event_type}")
         };
         match &identities[..] {
-            [only] => format!("Verified. {}", line(only)),
+            [only] => format!("Verified. {}{advice}", line(only)),
             all => all
                 .iter()
                 .fold(format!("Verified. A batch of {} events.", all.len()), |text, one| {

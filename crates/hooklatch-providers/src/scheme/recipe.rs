@@ -53,6 +53,8 @@ impl Protocol for Recipe {
         let timestamp = self.timestamp(request).ok_or(Refusal::MalformedTimestamp)?;
         let mut signed_at =
             self.content.has(&Piece::Timestamp).then(|| read(timestamp)).transpose()?;
+        // The verifier checks this too, but only after the hash.
+        request.check_time(signed_at)?;
         let url = self.url(|| request.url());
         let message = Message {
             content: &self.content,
