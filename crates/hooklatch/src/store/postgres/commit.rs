@@ -31,13 +31,13 @@ pub(super) async fn commit(
     let mut order: Vec<usize> = (0..batch.work.len()).collect();
     order.sort_by_key(|index| &batch.work[*index].endpoint);
     let offers: Vec<Offers<'_>> = batch.work.iter().map(|work| Offers::of(&work.accepts)).collect();
-    let query = order.iter().fold(statement(sql(schema, &order)), |query, index| {
+    let query = order.iter().fold(statement(sql(schema, order.len())), |query, index| {
         bind(query, batch, &batch.work[*index], &offers[*index])
     });
 
     let mut receipts = vec![Receipt::default(); batch.work.len()];
     for found in connections.run(query).await? {
-        let index = found.try_get::<i32, _>("work")? as usize;
+        let index = order[found.try_get::<i32, _>("work")? as usize];
         match found.try_get::<Option<i64>, _>("now")? {
             None => {
                 let is_stale = found.try_get::<Option<bool>, _>("is_stale")? == Some(true);
@@ -49,16 +49,16 @@ pub(super) async fn commit(
     Ok(receipts)
 }
 
-/// One call for each work, in this order.
-fn sql(schema: &Schema, order: &[usize]) -> String {
-    if order.is_empty() {
+/// One call for each work.
+fn sql(schema: &Schema, works: usize) -> String {
+    if works == 0 {
         // This only shows that the server answers.
         return "SELECT WHERE false".into();
     }
-    let calls = order.iter().enumerate().map(|(call, index)| {
+    let calls = (0..works).map(|call| {
         let arguments: Vec<String> = (1..=ARGUMENTS).map(|at| format!("${}", call * ARGUMENTS + at)).collect();
         format!(
-            "SELECT {index} AS work, (event).*, is_stale, verdicts, admissions, now, next_due FROM {schema}.commit_work({})",
+            "SELECT {call} AS work, (event).*, is_stale, verdicts, admissions, now, next_due FROM {schema}.commit_work({})",
             arguments.join(",")
         )
     });

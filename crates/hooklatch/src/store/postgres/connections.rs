@@ -1,16 +1,32 @@
 //! The store's own connections, which handlers cannot use up.
 //!
-//! Every statement is unnamed and runs inside a transaction. sqlx prepares and runs it in two
-//! steps, and a pooler in transaction mode could otherwise send those to two servers.
+//! On a session that is the store's alone, a statement is prepared once and is its own transaction,
+//! which takes one round trip. Behind a pooler it is unnamed and inside `BEGIN` and `COMMIT`, which
+//! takes four: sqlx prepares and runs it in two steps, and those could otherwise reach two servers.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
 use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres, Row};
 
 /// The timeouts end what a frozen or cut-off process leaves behind, whose locks would stall others.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '4s'; \
     SET LOCAL idle_in_transaction_session_timeout = '4s'";
+
+/// The same for a whole session, given as it starts.
+const SESSION: [(&str, &str); 2] =
+    [("default_transaction_isolation", "read committed"), ("statement_timeout", "4s")];
+/// A pooler refuses those, drops them, or applies them with `SET`. Only its absence leaves this source.
+const IS_DIRECT: &str = "SELECT count(*) = 2 FROM pg_settings WHERE source = 'client' AND (name, setting) \
+    IN (('default_transaction_isolation', 'read committed'), ('statement_timeout', '4000'))";
+/// A connection that has been idle for longer may be dead, and is tried before it gets a commit.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+
+/// A round trip that is this quick has not left the machine.
+const NEAR: Duration = Duration::from_micros(150);
 
 pub(super) type Statement = Query<'static, Postgres, PgArguments>;
 
@@ -19,13 +35,22 @@ pub(super) struct Connections {
     pool: PgPool,
     /// One is taken out while in use, so a call that fails or is cancelled closes it. Connecting
     /// again is how the store finds a new primary.
-    idle: Mutex<Vec<PgConnection>>,
+    idle: Mutex<Vec<Session>>,
+    /// The settings of [`SESSION`] were refused, so they are not sent again.
+    is_refused: AtomicBool,
+    is_near: AtomicBool,
+}
+
+struct Session {
+    connection: PgConnection,
+    is_direct: bool,
+    used_at: Instant,
 }
 
 /// An open transaction. Dropping it closes its connection.
 pub(super) struct Transaction<'a> {
     connections: &'a Connections,
-    connection: PgConnection,
+    session: Session,
 }
 
 /// `sql` must hold no text from outside, other than the quoted schema.
@@ -35,7 +60,7 @@ pub(super) fn statement(sql: String) -> Statement {
 
 impl Connections {
     pub(super) fn new(pool: PgPool) -> Self {
-        Self { pool, idle: Mutex::default() }
+        Self { pool, idle: Mutex::default(), is_refused: false.into(), is_near: false.into() }
     }
 
     /// The server and the database, for messages.
@@ -46,48 +71,103 @@ impl Connections {
         format!("{host}:{}/{}", options.get_port(), options.get_database().unwrap_or_default())
     }
 
+    /// Whether a commit spends next to no time on the network.
+    pub(super) fn is_near(&self) -> bool {
+        self.is_near.load(Ordering::Relaxed)
+    }
+
     pub(super) async fn begin(&self) -> sqlx::Result<Transaction<'_>> {
-        let idle = self.idle.lock().pop();
-        if let Some(connection) = idle {
-            match self.begin_on(connection).await {
-                Ok(transaction) => return Ok(transaction),
-                // The server may only have restarted since the last call.
-                Err(_) => self.idle.lock().clear(),
-            }
-        }
-        // PgBouncer refuses this parameter, and the store reads no floats.
-        let options = (*self.pool.connect_options()).clone().extra_float_digits(None);
-        self.begin_on(options.disable_statement_logging().connect().await?).await
+        let mut transaction = Transaction { connections: self, session: self.session().await? };
+        transaction.execute(BEGIN.into()).await?;
+        Ok(transaction)
     }
 
     /// One statement in a transaction of its own.
     pub(super) async fn run(&self, statement: Statement) -> sqlx::Result<Vec<PgRow>> {
-        let mut transaction = self.begin().await?;
+        let mut session = self.session().await?;
+        if session.is_direct {
+            let rows = statement.persistent(true).fetch_all(&mut session.connection).await?;
+            self.put_back(session);
+            return Ok(rows);
+        }
+        let mut transaction = Transaction { connections: self, session };
+        transaction.execute(BEGIN.into()).await?;
         let rows = transaction.fetch(statement).await?;
         transaction.commit().await?;
         Ok(rows)
     }
 
-    async fn begin_on(&self, connection: PgConnection) -> sqlx::Result<Transaction<'_>> {
-        let mut transaction = Transaction { connections: self, connection };
-        transaction.execute(BEGIN.into()).await?;
-        Ok(transaction)
+    async fn session(&self) -> sqlx::Result<Session> {
+        let idle = self.idle.lock().pop();
+        if let Some(mut session) = idle {
+            if session.used_at.elapsed() < FRESH_FOR || session.connection.ping().await.is_ok() {
+                return Ok(session);
+            }
+            // The server may only have restarted since the last call.
+            self.idle.lock().clear();
+        }
+        // PgBouncer refuses this parameter, and the store reads no floats.
+        let options = (*self.pool.connect_options()).clone().extra_float_digits(None);
+        self.connect(options.disable_statement_logging()).await
+    }
+
+    async fn connect(&self, options: PgConnectOptions) -> sqlx::Result<Session> {
+        let session =
+            |connection, is_direct| Session { connection, is_direct, used_at: Instant::now() };
+        if self.is_refused.load(Ordering::Relaxed) {
+            return Ok(session(options.connect().await?, false));
+        }
+        match options.clone().options(SESSION).connect().await {
+            Ok(mut connection) => {
+                let is_direct =
+                    sqlx::raw_sql(IS_DIRECT).fetch_one(&mut connection).await?.try_get(0)?;
+                self.is_near.store(is_direct && is_near(&mut connection).await?, Ordering::Relaxed);
+                Ok(session(connection, is_direct))
+            }
+            Err(sqlx::Error::Database(error)) if !is_passing(error.code().as_deref()) => {
+                let connection = options.connect().await?;
+                self.is_refused.store(true, Ordering::Relaxed);
+                Ok(session(connection, false))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn put_back(&self, session: Session) {
+        self.idle.lock().push(Session { used_at: Instant::now(), ..session });
     }
 }
 
 impl Transaction<'_> {
     pub(super) async fn fetch(&mut self, statement: Statement) -> sqlx::Result<Vec<PgRow>> {
-        statement.fetch_all(&mut self.connection).await
+        statement.fetch_all(&mut self.session.connection).await
     }
 
     /// Runs statements that have no parameters.
     pub(super) async fn execute(&mut self, sql: String) -> sqlx::Result<()> {
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.connection).await.map(drop)
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut self.session.connection).await.map(drop)
     }
 
     pub(super) async fn commit(mut self) -> sqlx::Result<()> {
         self.execute("COMMIT".into()).await?;
-        self.connections.idle.lock().push(self.connection);
+        self.connections.put_back(self.session);
         Ok(())
     }
+}
+
+/// Whether a refusal to connect is about the login, the server's load or its state, and so not the settings.
+fn is_passing(code: Option<&str>) -> bool {
+    code.is_some_and(|code| ["28", "3D", "53", "57"].iter().any(|class| code.starts_with(class)))
+}
+
+/// The quickest of a few round trips counts, since any one can meet a busy moment.
+async fn is_near(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    for _ in 0..4 {
+        let started = Instant::now();
+        connection.ping().await?;
+        if started.elapsed() < NEAR {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

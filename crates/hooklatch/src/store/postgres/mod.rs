@@ -230,9 +230,9 @@ impl Store for PostgresStore {
         self.read(query, columns::kept).await
     }
 
-    /// A commit waits for the disk and for four round trips, and another can use that time.
+    /// A second can use the first one's wait for the network. Without that, one large commit is cheaper.
     fn commits_in_flight(&self) -> usize {
-        2
+        if self.0.connections.is_near() { 1 } else { 2 }
     }
 
     fn as_any(&self) -> Option<&dyn Any> {
