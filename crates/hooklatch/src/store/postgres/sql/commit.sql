@@ -234,7 +234,12 @@ BEGIN
         first_arrival := extract(epoch FROM clock_timestamp()) * 1000000;
     END IF;
 
-    FOR place IN 1 .. cardinality(codes) LOOP
+    IF holds IS NULL AND claim_events >= cardinality(codes) AND claim_bytes > (SELECT sum(size) FROM unnest(sizes) size) THEN
+        -- The common case, without the loop.
+        leased := cardinality(array_positions(codes, 'w'));
+        codes := array_replace(codes, 'w', 'l');
+    END IF;
+    FOR place IN 1 .. CASE leased WHEN 0 THEN cardinality(codes) ELSE 0 END LOOP
         CONTINUE WHEN codes[place] <> 'w';
         IF holds[place] = 'p' THEN
             codes[place] := 'p';
@@ -345,7 +350,21 @@ BEGIN
     IF releases <> '{}' THEN
         change := release_leases(change, releases, totals.running_floor);
     END IF;
-    IF update_keys <> '{}' THEN
+    IF update_keys <> '{}' AND locked = '{}' AND actions !~ '[^d]' AND 1 = ALL (fence_states) THEN
+        -- The common case in one statement. It changes nothing unless it applies to all.
+        WITH held AS (
+            SELECT e.ctid FROM unnest(update_keys, fence_leases) AS u (key, lease), LATERAL (
+                SELECT ctid FROM events e WHERE e.key = u.key AND e.endpoint = endpoint_name AND e.lease = u.lease
+                AND e.lease <> 0 FOR UPDATE SKIP LOCKED) e)
+        DELETE FROM events WHERE ctid = ANY (
+            (SELECT array_agg(DISTINCT ctid) FROM held HAVING count(DISTINCT ctid) = cardinality(update_keys))::tid[]);
+        IF FOUND THEN
+            verdicts := repeat('y', cardinality(update_keys));
+            change.running := change.running - cardinality(update_keys);
+            change.done := change.done + cardinality(update_keys);
+        END IF;
+    END IF;
+    IF update_keys <> '{}' AND verdicts IS NULL THEN
         updated := apply_updates(change, lease_time, update_keys, fence_states, fence_leases,
             string_to_array(actions, NULL), states, delays, attempt_counts, lapse_counts, reasons, new_heads,
             keep_times, first_labels, second_labels, notes);

@@ -73,6 +73,28 @@ DECLARE
     -- As a constant, it would let the planner pick the index of lanes.
     greatest_turn bigint := -1;
 BEGIN
+    -- Raising the floors is most of the cost. While nothing waits or has expired, once a second will do.
+    UPDATE tallies t SET
+        running = t.running + change.running,
+        dead = t.dead + change.dead,
+        done = t.done + change.done,
+        accepted = t.accepted + change.accepted,
+        running_floor = least(t.running_floor, change.running_floor),
+        key_floor = least(t.key_floor, change.key_floor),
+        entity_floor = least(t.entity_floor, change.entity_floor),
+        history_floor = least(t.history_floor, change.history_floor),
+        kept_bytes = t.kept_bytes + change.kept_bytes,
+        clock = change.clock,
+        clock_offset = change.clock_offset
+    WHERE t.ctid = (
+        SELECT ctid FROM tallies WHERE endpoint = change.endpoint ORDER BY clock LIMIT 1 FOR UPDATE SKIP LOCKED)
+    AND t.clock / 1000 = change.clock / 1000 AND change.waiting = 0
+    AND num_nonnulls(t.ready_floor, t.timer_floor, t.age_floor, change.ready_floor, change.timer_floor, change.age_floor) = 0
+    AND coalesce(least(t.running_floor, t.key_floor, t.entity_floor) > change.clock, true);
+    IF FOUND THEN
+        RETURN;
+    END IF;
+
     -- Taking the oldest refreshes each tally's floors in turn.
     SELECT ctid INTO place FROM tallies WHERE endpoint = change.endpoint
     ORDER BY clock LIMIT 1 FOR UPDATE SKIP LOCKED;
