@@ -30,7 +30,6 @@ pub(crate) async fn drive(
         partition,
         partitions: writer.queues.len(),
         lease_time,
-        most_in_flight: writer.store.commits_in_flight().max(1),
         // From the system, since tokens must differ between processes.
         seed: RandomState::new().hash_one(partition),
     };
@@ -43,6 +42,7 @@ pub(crate) async fn drive(
         tokio::task::coop::consume_budget().await;
         let (inputs, now) = (queue.take(), Instant::now());
         committer.add_endpoints(&writer.endpoints.read(), now);
+        committer.allow_in_flight(writer.store.commits_in_flight());
         committer.absorb(inputs, now);
         while let Some(plan) = committer.plan(now) {
             in_flight.push(Box::pin(commit(&writer, partition, plan)));

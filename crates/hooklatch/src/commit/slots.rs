@@ -37,6 +37,10 @@ impl Slots {
         Self { usage: Mutex::default(), queues, idle: Notify::new() }
     }
 
+    pub(super) fn free(&self, concurrency: usize) -> usize {
+        concurrency.saturating_sub(self.usage.lock().events)
+    }
+
     /// Reserves up to `wanted`. A partition that gets nothing is woken when something is returned.
     ///
     /// One slot is left for each partition that has waited longer, so a busy one starves no other.

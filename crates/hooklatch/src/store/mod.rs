@@ -107,6 +107,7 @@ pub trait Store: Send + Sync + 'static {
     }
 
     /// How many commits a worker may have under way in one partition. They may apply in any order.
+    /// The answer may change.
     fn commits_in_flight(&self) -> usize {
         1
     }

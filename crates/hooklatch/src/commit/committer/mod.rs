@@ -6,6 +6,7 @@
 mod batch_size;
 mod leases;
 mod outage;
+mod pace;
 mod plan;
 mod settle;
 mod state;

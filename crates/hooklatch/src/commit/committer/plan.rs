@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::state::{Committer, RunResult};
+use super::state::{Backlog, Committer, RunResult};
 use crate::commit::queue::{Accept, Phase, Waiter};
 use crate::commit::runner::{Lease, Runner};
 use crate::store::{Batch, Change, Claim, Receipt, Work};
@@ -34,6 +34,10 @@ pub(super) struct Awaited {
 type Draft = Vec<(Work, Awaited)>;
 
 impl Plan {
+    pub(super) fn accepts(&self) -> usize {
+        self.batch.work.iter().map(|work| work.accepts.len()).sum()
+    }
+
     pub(crate) fn is_answered_by(&self, receipts: &[Receipt]) -> bool {
         self.batch.work.len() == receipts.len()
             && self.batch.work.iter().zip(receipts).all(|(work, receipt)| {
@@ -51,11 +55,14 @@ impl<R: Runner> Committer<R> {
         }
         let renews = self.renew_at <= now && !self.leases.is_empty();
         // With nothing else to say, an empty batch finds out whether a failing store is back.
-        let is_needed = self.outage.is_on() && self.phase != Phase::Closed
+        let is_urgent = self.outage.is_on() && self.phase != Phase::Closed
             || renews
-            || !self.releases.is_empty()
-            || !self.accepts.is_empty()
-            || self.flush_at.is_some_and(|at| at <= now);
+            || !self.releases.is_empty();
+        if !is_urgent && self.waits_for_more(now) {
+            return None;
+        }
+        let is_needed =
+            is_urgent || !self.accepts.is_empty() || self.flush_at.is_some_and(|at| at <= now);
 
         let mut draft: Draft = Vec::new();
         self.add_accepts(&mut draft);
@@ -68,10 +75,23 @@ impl<R: Runner> Committer<R> {
             self.renew_at = now + self.config.renewal_interval();
         }
 
-        self.in_flight += 1;
+        self.pace.started(draft.iter().map(|(work, _)| work.accepts.len()).sum(), now);
         let (work, awaited) = draft.into_iter().unzip();
         let batch = Batch { lease: self.tokens.u64(1..), lease_time: self.config.lease_time, work };
         Some(Plan { batch: Arc::new(batch), awaited, planned_at: now })
+    }
+
+    /// Whether there is so little to do that it should wait for more.
+    fn waits_for_more(&self, now: Instant) -> bool {
+        if !self.pace.is_waiting(now) || self.pace.is_enough(self.accepts.len()) {
+            return false;
+        }
+        let has_many_slots = |backlog: &Backlog| {
+            let concurrency = backlog.endpoint.settings().concurrency;
+            backlog.endpoint.slots.free(concurrency) * 4 * self.config.partitions >= concurrency
+        };
+        let mut due = self.backlogs.iter().filter(|backlog| backlog.is_due(now)).peekable();
+        if due.peek().is_some() { !due.any(has_many_slots) } else { self.pace.commits > 0 }
     }
 
     fn add_accepts(&mut self, draft: &mut Draft) {

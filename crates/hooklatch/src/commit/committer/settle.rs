@@ -17,7 +17,7 @@ const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 impl<R: Runner> Committer<R> {
     pub(crate) fn settle(&mut self, plan: Plan, receipts: Vec<Receipt>, now: Instant) {
-        self.in_flight -= 1;
+        self.pace.ended(plan.accepts(), now - plan.planned_at, now);
         self.outage.succeeded(now, self.config.renewal_interval());
         if self.leases.is_empty() {
             self.renew_at = plan.planned_at + self.config.renewal_interval();
@@ -67,7 +67,7 @@ impl<R: Runner> Committer<R> {
     /// Accepts are tried again for as long as their requests wait. A short outage then costs no
     /// 503s, of which ten are enough for a sender to switch the endpoint off.
     pub(crate) fn fail(&mut self, plan: Plan, now: Instant) {
-        self.in_flight -= 1;
+        self.pace.ended(plan.accepts(), now - plan.planned_at, now);
         self.outage.failed(plan.planned_at, now);
         let mut carried = 0;
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::batch_size::BatchSize;
 use super::leases::Leases;
 use super::outage::Outage;
+use super::pace::Pace;
 use crate::commit::endpoint::Endpoint;
 use crate::commit::queue::{Accept, Inputs, Phase};
 use crate::commit::runner::{Conclusion, Lease, Runner};
@@ -23,7 +24,6 @@ pub(crate) struct Config {
     pub(crate) partition: usize,
     pub(crate) partitions: usize,
     pub(crate) lease_time: Duration,
-    pub(crate) most_in_flight: usize,
     /// For the tokens of leases.
     pub(crate) seed: u64,
 }
@@ -40,7 +40,8 @@ pub(crate) struct Committer<R: Runner> {
     pub(super) results: Vec<RunResult>,
     /// The endpoint and the token of each claim that got no answer.
     pub(super) releases: Vec<(usize, u64)>,
-    pub(super) in_flight: usize,
+    pub(super) pace: Pace,
+    most_in_flight: usize,
     pub(super) flush_at: Option<Instant>,
     /// When to look for the end of the runs that were just started.
     pub(super) look_at: Option<Instant>,
@@ -92,7 +93,8 @@ impl<R: Runner> Committer<R> {
             leases: Leases::new(),
             results: Vec::new(),
             releases: Vec::new(),
-            in_flight: 0,
+            pace: Pace::default(),
+            most_in_flight: 1,
             flush_at: None,
             look_at: None,
             renew_at: now,
@@ -107,6 +109,10 @@ impl<R: Runner> Committer<R> {
     pub(crate) fn add_endpoints(&mut self, all: &[Arc<Endpoint>], now: Instant) {
         let added = all[self.backlogs.len()..].iter().cloned();
         self.backlogs.extend(added.map(|endpoint| Backlog { endpoint, due_at: Some(now) }));
+    }
+
+    pub(crate) fn allow_in_flight(&mut self, commits: usize) {
+        self.most_in_flight = commits.max(1);
     }
 
     pub(crate) fn absorb(&mut self, inputs: Inputs, now: Instant) {
@@ -131,7 +137,7 @@ impl<R: Runner> Committer<R> {
 
     /// Whether another commit may be in flight. A store that fails gets one at a time.
     pub(crate) fn can_commit(&self) -> bool {
-        self.in_flight < if self.outage.is_on() { 1 } else { self.config.most_in_flight }
+        self.pace.commits < if self.outage.is_on() { 1 } else { self.most_in_flight }
     }
 
     /// Whether a run that ends now can wait until [`wake_at`](Self::wake_at) to be noticed.
@@ -153,7 +159,7 @@ impl<R: Runner> Committer<R> {
             && self.leases.is_empty()
             && self.results.is_empty()
             && self.releases.is_empty()
-            && self.in_flight == 0
+            && self.pace.commits == 0
     }
 
     /// When to call again, if no input and no receipt comes first.
@@ -161,8 +167,17 @@ impl<R: Runner> Committer<R> {
     /// What is overdue already waits for a slot or for a commit, and either wakes the driver.
     pub(crate) fn wake_at(&self, now: Instant) -> Instant {
         let renew_at = (!self.leases.is_empty()).then_some(self.renew_at);
-        let times =
-            [self.flush_at, self.look_at, renew_at, self.leases.check_at(), self.outage.retry_at()];
+        let has_work =
+            !self.accepts.is_empty() || !self.results.is_empty() || self.has_backlog(now);
+        let wait_ends = self.pace.waits_until.filter(|_| has_work);
+        let times = [
+            wait_ends,
+            self.flush_at,
+            self.look_at,
+            renew_at,
+            self.leases.check_at(),
+            self.outage.retry_at(),
+        ];
         let times = times.into_iter().chain(self.backlogs.iter().map(|backlog| backlog.due_at));
         times.flatten().filter(|at| *at > now).fold(self.poll_at, Ord::min)
     }

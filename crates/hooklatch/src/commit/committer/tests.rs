@@ -58,14 +58,9 @@ impl Bench {
     /// A committer that has made its first poll, and found nothing.
     fn new(most_in_flight: usize) -> Self {
         let (runs, now) = (Recorder::default(), Instant::now());
-        let config = Config {
-            partition: 0,
-            partitions: 1,
-            lease_time: 15 * SECOND,
-            most_in_flight,
-            seed: 1,
-        };
+        let config = Config { partition: 0, partitions: 1, lease_time: 15 * SECOND, seed: 1 };
         let mut committer = Committer::new(config, runs.clone(), now);
+        committer.allow_in_flight(most_in_flight);
         let endpoint = Endpoint::new(Monitor::new("e", None), 0, [Queue::default()].into());
         endpoint.is_served.store(true, std::sync::atomic::Ordering::Relaxed);
         endpoint.configure(|settings| settings.concurrency = 4);
@@ -163,6 +158,18 @@ fn several_commits_can_be_in_flight_and_end_in_any_order() {
     assert!(first.try_recv().is_err() && second.try_recv().is_ok());
     bench.settle(first_plan, Verdict::Applied);
     assert_eq!(bench.runs.started.borrow().len(), 2, "neither claim took the other's slot");
+}
+
+#[test]
+fn a_few_accepts_wait_for_a_larger_commit_unless_that_is_stuck() {
+    let mut bench = Bench::new(2);
+    let _first = [bench.accept(1), bench.accept(2)];
+    let _stuck = bench.plan().unwrap();
+    let _few = bench.accept(3);
+    assert!(bench.plan().is_none());
+    let wait = bench.committer.wake_at(bench.now) - bench.now;
+    bench.pass(wait);
+    assert!(wait <= SECOND / 100 && bench.plan().is_some());
 }
 
 #[test]
