@@ -221,6 +221,11 @@ impl Store for RedisStore {
         self.0.partitions.len()
     }
 
+    /// They share the wait for the network. A cluster's partitions already do.
+    fn commits_in_flight(&self) -> usize {
+        if self.partitions() == 1 { partition::LINKS } else { 1 }
+    }
+
     fn upgraded_at(&self) -> Option<SystemTime> {
         // Until a server has answered, it may be one in format 1.
         self.0.site.upgraded_at.read().unwrap_or_else(|| Some(SystemTime::now()))

@@ -1,4 +1,4 @@
-//! One partition: its link, which is opened again after trouble, and what is logged about it.
+//! One partition: its links, which are opened again after trouble, and what is logged about it.
 
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant, SystemTime};
@@ -20,6 +20,8 @@ use crate::store::clock::system_time;
 
 /// How long one wait for a wake-up blocks. A server that says nothing for longer is given up.
 pub(super) const WATCH_TIME: Duration = Duration::from_secs(3);
+/// The most calls that are under way at once.
+pub(super) const LINKS: usize = 4;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the partitions of a store share.
@@ -35,15 +37,16 @@ pub(super) struct Site {
 pub(super) struct Partition {
     pub(super) keys: KeyNames,
     site: Arc<Site>,
-    state: Mutex<State>,
+    /// Each is taken out while in use, so a call that is cancelled halfway leaves no connection behind.
+    /// The later ones are opened only when the earlier ones are busy.
+    links: [Mutex<Option<Link>>; LINKS],
+    state: parking_lot::Mutex<State>,
     /// A connection that blocks on the wake-up stream, and the last entry that it saw.
     watcher: Mutex<Option<(Connection, String)>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Taken out while in use, so a call that is cancelled halfway leaves no connection behind.
-    link: Option<Link>,
     created: Option<i64>,
     logged: Option<(Risk, Instant)>,
 }
@@ -59,21 +62,19 @@ pub(super) struct Reply {
 
 impl Partition {
     pub(super) fn new(keys: KeyNames, site: Arc<Site>) -> Self {
-        Self { keys, site, state: Mutex::default(), watcher: Mutex::default() }
+        let (links, state, watcher) = Default::default();
+        Self { keys, site, links, state, watcher }
     }
 
     /// Connects, and refuses a server that can lose events before anything is written to it.
     /// Returns whether the partition has been used.
     pub(super) async fn survey(&self, may_create: bool) -> Result<bool, StoreError> {
-        let mut state = self.state.lock().await;
-        let (link, history) =
-            self.open(&state).await.map_err(|error| error.at(&self.site.topology))?;
+        let (link, history) = self.open().await.map_err(|error| error.at(&self.site.topology))?;
         if let Some(risk) = link.risk {
             let fault = format!("{risk}. `RedisStore::connect_allowing_data_loss` takes that risk");
             return Err(StoreError::Unsafe(fault.into()));
         }
-        state.link = Some(link);
-        drop(state);
+        *self.links[0].lock().await = Some(link);
         if may_create {
             self.run(Job::Create).await?;
         }
@@ -82,16 +83,19 @@ impl Partition {
 
     /// Runs `job` on the primary.
     pub(super) async fn run(&self, job: Job<'_>) -> Result<Reply, StoreError> {
-        let mut state = self.state.lock().await;
+        let mut slot = match self.links.iter().find_map(|slot| slot.try_lock().ok()) {
+            Some(slot) => slot,
+            None => self.links[0].lock().await,
+        };
         let reply = async {
-            if let Some(link) = state.link.take() {
-                match self.run_on(link, job, &mut state).await {
+            if let Some(link) = slot.take() {
+                match self.run_on(link, job, &mut slot).await {
                     // The server may only have restarted, or handed over, since the last call.
                     Err(error) if job.may_repeat_after(&error) => {}
                     reply => return reply,
                 }
             }
-            self.run_on(self.open(&state).await?.0, job, &mut state).await
+            self.run_on(self.open().await?.0, job, &mut slot).await
         };
         reply.await.map_err(|error| error.at(&self.site.topology))
     }
@@ -114,9 +118,9 @@ impl Partition {
         Ok(())
     }
 
-    async fn open(&self, state: &State) -> Result<(Link, History), Error> {
+    async fn open(&self) -> Result<(Link, History), Error> {
         let Site { topology, is_guarded, upgraded_at, warned } = &*self.site;
-        let earlier_risk = state.logged.clone().map(|(risk, _)| risk);
+        let earlier_risk = self.state.lock().logged.clone().map(|(risk, _)| risk);
         let (link, history) = Link::open(topology, &self.keys, *is_guarded, earlier_risk).await?;
         let shows =
             |info: &Info| info.field("maxmemory_policy").and(info.field("aof_enabled")).is_some();
@@ -138,14 +142,14 @@ impl Partition {
         &self,
         mut link: Link,
         job: Job<'_>,
-        state: &mut State,
+        slot: &mut Option<Link>,
     ) -> Result<Reply, Error> {
         let earlier_risk = link.risk.clone();
         let value = link.run(&self.keys, job).await?;
-        self.report(&link, state);
+        self.report(&link, &mut self.state.lock());
         let memory = link.memory().filter(|_| matches!(job, Job::Stats)).cloned();
         let reply = Reply { value, risk: link.risk.clone().or(earlier_risk), memory };
-        state.link = Some(link);
+        *slot = Some(link);
         Ok(reply)
     }
 
