@@ -55,6 +55,8 @@ enum Section {
     Verify,
     /// The whole path, beside the peers
     Peers,
+    /// hooklatch alone, on the store and with the options that --only names
+    One,
     /// Every sender
     Senders,
     /// Other sizes, loads and set-ups
@@ -88,6 +90,7 @@ fn main() {
         match section {
             Section::Verify => sections::verify::run(&args),
             Section::Peers => runtime.block_on(sections::peers::run(&args)),
+            Section::One => runtime.block_on(sections::one::run(&args)),
             Section::Senders => runtime.block_on(sections::senders::run(&args)),
             Section::Wide => runtime.block_on(sections::wide::run(&args)),
             Section::Scale => runtime.block_on(sections::scale::run(&args)),

@@ -1,4 +1,5 @@
 pub mod history;
+pub mod one;
 pub mod order;
 pub mod peers;
 pub mod scale;
