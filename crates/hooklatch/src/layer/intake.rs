@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use hooklatch_providers::Key;
 use http::Response;
 use http::request::Parts;
 use http_body::Body;
@@ -35,6 +36,15 @@ pub(super) struct Intake {
     pub(super) entity: Option<Arc<entity::Rule>>,
 }
 
+/// An event that needs nothing more from its request.
+struct Ready {
+    event: Event,
+    former_key: Option<Key>,
+    /// `None` if it is not to be stored.
+    body: Option<Bytes>,
+    is_wanted: bool,
+}
+
 impl Intake {
     pub(super) async fn receive(&self, mut parts: Parts, body: impl Body) -> Response<Full<Bytes>> {
         let provider = self.secrets.provider();
@@ -53,8 +63,10 @@ impl Intake {
             }
             Err(answer) => return *answer,
         };
-        let reserve = |size| upload.into_queued(size).map(Arc::new);
-        match self.admit(&gate, &parts, authentic, reserve).await {
+        let ready = self.prepare(&gate, &parts, authentic);
+        // Its headers lie in the server's read buffer, which can now be used again.
+        drop(parts);
+        match self.admit(&gate, ready, |size| upload.into_queued(size).map(Arc::new)).await {
             (event, Ok(outcome)) => {
                 gate.record(outcome, Some(&event));
                 outcome.response(provider)
@@ -80,7 +92,9 @@ impl Intake {
             Ok(bytes) => Arc::new(bytes),
             Err(rejection) => return gate.reject(rejection, None),
         };
-        let admit = |authentic| self.admit(gate, parts, authentic, |_| Ok(bytes.clone()));
+        let admit = |authentic| {
+            self.admit(gate, self.prepare(gate, parts, authentic), |_| Ok(bytes.clone()))
+        };
         let results = join_all(all.into_iter().map(admit)).await;
 
         let (mut overall, mut failure) = (Answer::Ignored, None);
@@ -101,14 +115,8 @@ impl Intake {
         overall.response(self.secrets.provider())
     }
 
-    /// Stores one event, unless it is not wanted. `reserve` takes its size.
-    async fn admit(
-        &self,
-        gate: &Gate<'_>,
-        parts: &Parts,
-        authentic: Authentic,
-        reserve: impl FnOnce(usize) -> Result<Arc<Reservation>, Rejection>,
-    ) -> (Event, Result<Answer, Rejection>) {
+    /// Completes an event's head with what is stored of its request.
+    fn prepare(&self, gate: &Gate<'_>, parts: &Parts, authentic: Authentic) -> Ready {
         let Authentic { key, former_key, mut head, mut body, is_single_use } = authentic;
         let is_wanted = (self
             .types
@@ -118,7 +126,7 @@ impl Intake {
         if !is_wanted {
             // Unless its key is remembered, its signature can come again with a wanted type.
             if !is_single_use {
-                return (gate.event(key, head), Ok(Answer::Ignored));
+                return Ready { event: gate.event(key, head), former_key, body: None, is_wanted };
             }
             head.text(Tag::Ignored, Some(""));
             body = Bytes::new();
@@ -130,17 +138,28 @@ impl Intake {
         for (name, value) in headers::stored(&parts.headers, uri, &self.kept_headers) {
             head.header(name, value);
         }
-        let event = gate.event(key, head);
-        let payload = Payload { head: event.head.bytes(), body };
+        Ready { event: gate.event(key, head), former_key, body: Some(body), is_wanted }
+    }
+
+    /// Stores one event. `reserve` takes its size.
+    async fn admit(
+        &self,
+        gate: &Gate<'_>,
+        ready: Ready,
+        reserve: impl FnOnce(usize) -> Result<Arc<Reservation>, Rejection>,
+    ) -> (Event, Result<Answer, Rejection>) {
+        let Ready { event, former_key, body, is_wanted } = ready;
         let stored = async {
+            let Some(body) = body else { return Ok(Answer::Ignored) };
             // Boxed, so that a webhook does not pay for its size.
             if let Some(submission) = &gate.submission
                 && Box::pin(submission.is_kept(self.endpoint.name(), &event)).await?
             {
                 return Ok(Answer::Duplicate);
             }
+            let payload = Payload { head: event.head.bytes(), body };
             let bytes = Some(reserve(payload.size())?);
-            let new = NewEvent::new(key, self.secrets.provider().retention(), payload);
+            let new = NewEvent::new(event.key, self.secrets.provider().retention(), payload);
             // One that does not run must not make others about its entity stale.
             let new = if is_wanted { new.with_scope(Scope::of(&event)) } else { new };
             self.store(gate, Offer { event: new, former_key, bytes }).await

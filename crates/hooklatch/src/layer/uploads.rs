@@ -28,6 +28,8 @@ const QUEUE_BYTES: usize = 96 << 20;
 const LEAST_QUEUED_BYTES: usize = 1024;
 /// What a body may bring without a reservation.
 const UNRESERVED_BYTES: usize = 64 << 10;
+/// Copying a body of up to this size costs less than the new read buffer that the server would need.
+const COPIED_BYTES: usize = 4 << 10;
 /// From this size on, glibc maps a buffer and gives it back when it is freed. Smaller ones stay in
 /// each thread's heap, which doubled the peak. Pages that are never written cost nothing.
 const MAPPED_BYTES: usize = 32 << 20;
@@ -84,9 +86,14 @@ impl Upload<'_> {
         while let Some(mut chunk) = self.next_chunk(body.as_mut()).await? {
             self.received += chunk.remaining();
             self.check_size(&*body)?;
-            // Most bodies come as one chunk, which needs no copy.
+            // Most bodies come as one chunk.
             if whole.is_empty() && body.is_end_stream() {
-                return Ok(chunk.copy_to_bytes(chunk.remaining()));
+                let shared = chunk.copy_to_bytes(chunk.remaining());
+                return Ok(if shared.len() <= COPIED_BYTES {
+                    Bytes::copy_from_slice(&shared)
+                } else {
+                    shared
+                });
             }
             if self.received
                 > self.reservation.as_ref().map_or(UNRESERVED_BYTES, Reservation::bytes)

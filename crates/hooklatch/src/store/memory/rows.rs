@@ -99,7 +99,7 @@ impl Table for Transaction<'_> {
 
     fn insert(&mut self, event: &NewEvent, row: &Row) -> Result<Key, Infallible> {
         let (mut row, size) = (row.clone(), event.payload.size() + ROW_OVERHEAD);
-        // The body may be a slice of a connection's much larger buffer, which it would keep alive.
+        // The body may be a slice of a larger buffer, which it would keep alive.
         row.payload.body = Bytes::copy_from_slice(&row.payload.body);
         *self.free_bytes -= size;
         self.rows.arrivals += 1;
