@@ -1,18 +1,15 @@
 //! One endpoint's metrics.
 //!
-//! A series is looked up again after a moment. An exporter with an idle timeout drops a quiet one,
-//! and a handle that was kept for longer would go on counting into nothing.
+//! Each use looks its series up again. An exporter with an idle timeout drops a quiet series, and a
+//! handle that was kept would go on counting into nothing. Only the hashed keys are kept.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use metrics::{Counter, Histogram, Key, Label, Level, Metadata, with_recorder};
-use parking_lot::Mutex;
+use metrics::{Key, Label, Level, Metadata, with_recorder};
 
 /// Not `endpoint`, which Prometheus Operator sets to the name of the scraped port.
 const LABEL: &str = "webhook_endpoint";
-/// Far below any idle timeout, and long enough that a busy endpoint seldom looks a series up.
-const HANDLE_TIME: Duration = Duration::from_millis(5);
 static METADATA: Metadata<'static> = Metadata::new("hooklatch", Level::INFO, Some(module_path!()));
 
 pub(crate) struct Meters {
@@ -32,14 +29,7 @@ pub(crate) struct Meters {
     pub(crate) last_success: Series,
 }
 
-pub(crate) struct Series {
-    key: Key,
-    counter: Handle<Counter>,
-    histogram: Handle<Histogram>,
-}
-
-/// What the recorder gave, and when.
-struct Handle<T>(Mutex<Option<(T, Instant)>>);
+pub(crate) struct Series(Key);
 
 impl Meters {
     pub(crate) fn new(endpoint: Arc<str>) -> Self {
@@ -98,7 +88,7 @@ pub(crate) fn publish_spool(endpoint: &str, events: u64, oldest: Duration) {
 
 /// It is about the whole store, and so has no label.
 pub(crate) fn count_store_losses(count: u64) {
-    Series::of(Key::from_static_name("hooklatch_store_losses_total")).add(count);
+    Series(Key::from_static_name("hooklatch_store_losses_total")).add(count);
 }
 
 #[cfg(feature = "memory")]
@@ -114,33 +104,18 @@ fn deliveries(endpoint: &Arc<str>, outcome: &'static str, reason: &'static str) 
 impl Series {
     fn new<const N: usize>(name: &'static str, endpoint: &Arc<str>, labels: [Label; N]) -> Self {
         let labels = [Label::new(LABEL, endpoint.clone())].into_iter().chain(labels);
-        Self::of(Key::from_parts(name, labels.collect::<Vec<Label>>()))
-    }
-
-    fn of(key: Key) -> Self {
-        Self { key, counter: Handle(Mutex::new(None)), histogram: Handle(Mutex::new(None)) }
+        Self(Key::from_parts(name, labels.collect::<Vec<Label>>()))
     }
 
     pub(crate) fn add(&self, count: u64) {
-        let look_up = || with_recorder(|recorder| recorder.register_counter(&self.key, &METADATA));
-        self.counter.get(look_up).increment(count);
+        with_recorder(|recorder| recorder.register_counter(&self.0, &METADATA)).increment(count);
     }
 
     pub(crate) fn set(&self, value: f64) {
-        with_recorder(|recorder| recorder.register_gauge(&self.key, &METADATA)).set(value);
+        with_recorder(|recorder| recorder.register_gauge(&self.0, &METADATA)).set(value);
     }
 
     pub(crate) fn record(&self, time: Duration) {
-        let look_up =
-            || with_recorder(|recorder| recorder.register_histogram(&self.key, &METADATA));
-        self.histogram.get(look_up).record(time);
-    }
-}
-
-impl<T: Clone> Handle<T> {
-    fn get(&self, look_up: impl FnOnce() -> T) -> T {
-        let (now, mut kept) = (Instant::now(), self.0.lock());
-        kept.take_if(|(_, at)| now >= *at + HANDLE_TIME);
-        kept.get_or_insert_with(|| (look_up(), now)).0.clone()
+        with_recorder(|recorder| recorder.register_histogram(&self.0, &METADATA)).record(time);
     }
 }
