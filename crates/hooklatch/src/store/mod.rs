@@ -9,6 +9,8 @@ mod clock;
 mod codes;
 mod connecting;
 mod deadline;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod distance;
 mod error;
 mod history;
 #[cfg(feature = "memory")]

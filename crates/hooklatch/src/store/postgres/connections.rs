@@ -12,6 +12,8 @@ use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres, Row};
 
+use crate::store::distance::Sounding;
+
 /// The timeouts end what a frozen or cut-off process leaves behind, whose locks would stall others.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '4s'; \
     SET LOCAL idle_in_transaction_session_timeout = '4s'";
@@ -24,9 +26,6 @@ const IS_DIRECT: &str = "SELECT count(*) = 2 FROM pg_settings WHERE source = 'cl
     IN (('default_transaction_isolation', 'read committed'), ('statement_timeout', '4000'))";
 /// A connection that has been idle for longer may be dead, and is tried before it gets a commit.
 const FRESH_FOR: Duration = Duration::from_millis(100);
-
-/// A round trip that is this quick has not left the machine.
-const NEAR: Duration = Duration::from_micros(150);
 
 pub(super) type Statement = Query<'static, Postgres, PgArguments>;
 
@@ -121,7 +120,11 @@ impl Connections {
             Ok(mut connection) => {
                 let is_direct =
                     sqlx::raw_sql(IS_DIRECT).fetch_one(&mut connection).await?.try_get(0)?;
-                self.is_near.store(is_direct && is_near(&mut connection).await?, Ordering::Relaxed);
+                let mut sounding = Sounding::default();
+                while is_direct && !sounding.is_done() {
+                    connection.ping().await?;
+                }
+                self.is_near.store(sounding.is_near, Ordering::Relaxed);
                 Ok(session(connection, is_direct))
             }
             Err(sqlx::Error::Database(error)) if !is_passing(error.code().as_deref()) => {
@@ -158,16 +161,4 @@ impl Transaction<'_> {
 /// Whether a refusal to connect is about the login, the server's load or its state, and so not the settings.
 fn is_passing(code: Option<&str>) -> bool {
     code.is_some_and(|code| ["28", "3D", "53", "57"].iter().any(|class| code.starts_with(class)))
-}
-
-/// The quickest of a few round trips counts, since any one can meet a busy moment.
-async fn is_near(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    for _ in 0..4 {
-        let started = Instant::now();
-        connection.ping().await?;
-        if started.elapsed() < NEAR {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

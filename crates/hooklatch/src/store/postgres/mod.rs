@@ -230,7 +230,6 @@ impl Store for PostgresStore {
         self.read(query, columns::kept).await
     }
 
-    /// A second can use the first one's wait for the network. Without that, one large commit is cheaper.
     fn commits_in_flight(&self) -> usize {
         if self.0.connections.is_near() { 1 } else { 2 }
     }

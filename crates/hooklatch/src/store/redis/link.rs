@@ -17,6 +17,7 @@ use super::safety::{self, Host, Risk};
 use super::topology::{Server, Topology};
 use super::url::Address;
 use crate::store::Batch;
+use crate::store::distance::Sounding;
 
 /// The section on memory is long, so a busy link does not ask for it with every write.
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
@@ -62,6 +63,7 @@ pub(super) struct Link {
     /// How many others have confirmed nothing yet, and when the last of those appeared.
     silent: (usize, Instant),
     shed_at: Instant,
+    pub(super) is_near: bool,
     pub(super) risk: Option<Risk>,
     /// When the partition's keys were created, as of the last call.
     pub(super) created: Option<i64>,
@@ -103,6 +105,7 @@ impl Link {
             silent: (0, Instant::now()),
             shed_at: Instant::now(),
             risk: earlier_risk.filter(|_| info.is_some()),
+            is_near: false,
             created: None,
         };
         if let Some(info) = &info {
@@ -113,8 +116,12 @@ impl Link {
 
         let mut read = redis::cmd("HMGET");
         read.arg(keys.meta()).arg(&["format", "upgraded_at", "created"]);
-        let (format, upgraded_at, created) = read.query_async(&mut link.connection.client).await?;
-        Ok((Self { created, ..link }, History { format, upgraded_at }))
+        let (mut sounding, mut found) = (Sounding::default(), (None, None, None));
+        while !sounding.is_done() {
+            found = read.query_async(&mut link.connection.client).await?;
+        }
+        let (format, upgraded_at, created) = found;
+        Ok((Self { created, is_near: sounding.is_near, ..link }, History { format, upgraded_at }))
     }
 
     /// `None` if `INFO` is hidden.

@@ -20,6 +20,7 @@ mod url;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::{FutureExt, join_all};
@@ -101,6 +102,7 @@ impl RedisStore {
                 is_guarded: purpose == Purpose::Serve,
                 upgraded_at: None.into(),
                 warned: std::sync::Once::new(),
+                is_near: false.into(),
             });
             let partitions = KeyNames::for_partitions(&namespace, site.topology.is_cluster());
             let partitions = partitions.map(|keys| Partition::new(keys, site.clone())).collect();
@@ -221,9 +223,10 @@ impl Store for RedisStore {
         self.0.partitions.len()
     }
 
-    /// They share the wait for the network. A cluster's partitions already do.
     fn commits_in_flight(&self) -> usize {
-        if self.partitions() == 1 { partition::LINKS } else { 1 }
+        // A cluster has one in each of its partitions.
+        let is_one_enough = self.partitions() > 1 || self.0.site.is_near.load(Ordering::Relaxed);
+        if is_one_enough { 1 } else { partition::LINKS }
     }
 
     fn upgraded_at(&self) -> Option<SystemTime> {

@@ -1,5 +1,6 @@
 //! One partition: its links, which are opened again after trouble, and what is logged about it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -32,6 +33,8 @@ pub(super) struct Site {
     /// See [`Store::upgraded_at`](crate::store::Store::upgraded_at). `None` until a server answers.
     pub(super) upgraded_at: RwLock<Option<Option<SystemTime>>>,
     pub(super) warned: Once,
+    /// As of the latest connection.
+    pub(super) is_near: AtomicBool,
 }
 
 pub(super) struct Partition {
@@ -119,9 +122,10 @@ impl Partition {
     }
 
     async fn open(&self) -> Result<(Link, History), Error> {
-        let Site { topology, is_guarded, upgraded_at, warned } = &*self.site;
+        let Site { topology, is_guarded, upgraded_at, warned, is_near } = &*self.site;
         let earlier_risk = self.state.lock().logged.clone().map(|(risk, _)| risk);
         let (link, history) = Link::open(topology, &self.keys, *is_guarded, earlier_risk).await?;
+        is_near.store(link.is_near, Ordering::Relaxed);
         let shows =
             |info: &Info| info.field("maxmemory_policy").and(info.field("aof_enabled")).is_some();
         if *is_guarded && !link.memory().is_some_and(shows) {
