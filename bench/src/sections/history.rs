@@ -52,6 +52,12 @@ async fn search(name: &str, storage: &Storage, kept: usize) {
         let latest = inbox.list(&Filter::all().limit(1)).await.expect("the store is up").records;
         ids.push(latest[0].event.id().expect("each has an id").to_owned());
     }
+    let acks = async || {
+        let light = Traffic { connections: 4, events: 20_000, ..traffic };
+        let (connections, requests) = (light.connect(receiver.address).await, light.sign(&spec));
+        let times = light.send(connections, &requests, Duration::from_secs(3)).await.times;
+        format!("{:.1?} and {:.1?}", times[times.len() / 2], times[times.len() * 99 / 100])
+    };
     let time = async |what: &str, filters: Vec<Filter>, expected: usize| {
         let mut longest = Duration::ZERO;
         for filter in filters {
@@ -66,4 +72,18 @@ async fn search(name: &str, storage: &Storage, kept: usize) {
     time("a search by entity", ids.iter().map(|id| Filter::all().entity(id)).collect(), 1).await;
     time("a page of one type", vec![Filter::all().event_type("invoice.*"); 10], 50).await;
     time("a type that none has", vec![Filter::all().event_type("none")], 0).await;
+
+    // Far more searches than people make.
+    let searching = async {
+        for id in ids.iter().cycle() {
+            inbox.list(&Filter::all().id(id)).await.expect("the store is up");
+            inbox.list(&Filter::all().limit(50)).await.expect("the store is up");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let alone = acks().await;
+    tokio::select! {
+        beside = acks() => println!("| {name} | the median and p99 ack, alone; beside searches | {alone}; {beside} |"),
+        () = searching => unreachable!("the searches never end"),
+    }
 }

@@ -33,7 +33,7 @@ pub async fn run(args: &Args) {
         if is_wanted("crowded") {
             let [with, without] = crowded(args, &storage).await;
             println!(
-                "| {name} | other entities beside 100,000 events about one, and alone | {} |",
+                "| {name} | other entities beside 100,000 events about one, and after as many that are done | {} |",
                 compare(with, without)
             );
         }
@@ -77,6 +77,8 @@ async fn crowded(args: &Args, storage: &Storage) -> [f64; 2] {
     for events in [100_000, 0] {
         let store =
             filled(storage, &entities(), Traffic { mix: Mix::Slow, events, ..traffic }).await;
+        // A store that has seen more keys is slower, whether or not their events still wait.
+        crate::fill::hooklatch(&store.location, 100_000 - events).await;
         sides.push((Running::start(&entities(), &store).await, store, 0, Vec::new()));
     }
     for _ in 0..args.rounds {
