@@ -74,16 +74,17 @@ impl Load {
         self.shared.allowed.send_replace(events);
     }
 
-    /// Waits until at least `events` have been acked.
+    /// Waits until at least `events` have been acked, for as long as more are.
     pub async fn acked(&self, events: u64) {
         let mut acked = self.shared.acked.subscribe();
-        let waited = timeout(PATIENCE, acked.wait_for(|acked| *acked >= events)).await.map(drop);
-        assert!(
-            waited.is_ok(),
-            "only {} of {events} events were acked: {:?}",
-            *acked.borrow(),
-            self.shared.answers
-        );
+        while *acked.borrow_and_update() < events {
+            assert!(
+                timeout(PATIENCE, acked.changed()).await.is_ok(),
+                "only {} of {events} events were acked: {:?}",
+                *acked.borrow(),
+                self.shared.answers
+            );
+        }
     }
 
     /// Waits until exactly the events `0..events` have been acked, and counts the answers by status.
