@@ -17,7 +17,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
-use hooklatch::store::{Connecting, Store};
+use hooklatch::store::{Connecting, Location, Store};
 use hooklatch::{
     ConfigError, Delivery, Event, Inbox, MemoryStore, PostgresStore, Provider, RedisStore,
     SqliteStore, Verifier, Worker,
@@ -149,22 +149,14 @@ async fn open_inbox() -> Result<(Inbox, Worker)> {
     let store = setting("STORE")?.unwrap_or("sqlite:webhooks.db".into());
     let namespace = setting("NAMESPACE")?.unwrap_or("receiver".into());
     let spool = optional("SPOOL")?;
-    Ok(match store.trim() {
-        store if spool.is_some() && (store == "memory" || store.starts_with("sqlite:")) => {
+    Ok(match store.parse().map_err(|error| format!("STORE: {error}"))? {
+        Location::Memory | Location::Sqlite(_) if spool.is_some() => {
             return Err("SPOOL is for a STORE in Postgres or Redis".into());
         }
-        "memory" => Inbox::new(MemoryStore::new()),
-        store
-            if let Some(path) =
-                store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")) =>
-        {
-            Inbox::new(SqliteStore::open(path).await?)
-        }
-        url if url.starts_with("postgres") => {
-            shared(PostgresStore::connect(url, &namespace), spool).await?
-        }
-        url if url.contains("://") => shared(RedisStore::connect(url, &namespace), spool).await?,
-        _ => return Err("STORE must be sqlite:PATH, memory, or a Postgres or Redis URL".into()),
+        Location::Memory => Inbox::new(MemoryStore::new()),
+        Location::Sqlite(path) => Inbox::new(SqliteStore::open(path).await?),
+        Location::Postgres(url) => shared(PostgresStore::connect(&url, &namespace), spool).await?,
+        Location::Redis(url) => shared(RedisStore::connect(&url, &namespace), spool).await?,
     })
 }
 

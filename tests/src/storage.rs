@@ -1,19 +1,21 @@
 //! Stores by name, as the receiver example's `STORE` gives them.
 
-use hooklatch::store::Store;
+use hooklatch::store::{Location, Store};
 use hooklatch::{Inbox, MemoryStore, PostgresStore, RedisStore, SqliteStore, Stats};
 
 use crate::eventually;
 
 /// Opens `sqlite:PATH`, `memory` or a Redis or Postgres URL.
 pub async fn open(location: &str) -> Box<dyn Store> {
-    match location.strip_prefix("sqlite:") {
-        Some(path) => Box::new(SqliteStore::open(path).await.expect("the file opens")),
-        None if location == "memory" => Box::new(MemoryStore::new()),
-        None if location.starts_with("postgres") => {
-            Box::new(PostgresStore::connect(location, "receiver").await.expect("Postgres is up"))
+    match location.parse().expect("it names a store") {
+        Location::Memory => Box::new(MemoryStore::new()),
+        Location::Sqlite(path) => Box::new(SqliteStore::open(path).await.expect("the file opens")),
+        Location::Postgres(url) => {
+            Box::new(PostgresStore::connect(&url, "receiver").await.expect("Postgres is up"))
         }
-        None => Box::new(RedisStore::connect(location, "receiver").await.expect("Redis is up")),
+        Location::Redis(url) => {
+            Box::new(RedisStore::connect(&url, "receiver").await.expect("Redis is up"))
+        }
     }
 }
 

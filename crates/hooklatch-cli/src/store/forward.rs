@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hooklatch::{Inbox, PostgresStore, RedisStore, Stats};
+use hooklatch::{Inbox, PostgresStore, RedisStore, Stats, store};
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -37,18 +37,18 @@ impl Args {
         // A mistyped namespace would otherwise be created, and get the events.
         drop(self.location.open().await?);
         let (namespace, spool) = (&self.location.namespace, &self.spool);
-        let (inbox, worker) = match self.location.store() {
-            url if url.starts_with("postgres") => {
-                Inbox::with_spool(PostgresStore::connect(url, namespace), spool).await?
+        let (inbox, worker) = match self.location.store()? {
+            store::Location::Postgres(url) => {
+                Inbox::with_spool(PostgresStore::connect(&url, namespace), spool).await?
             }
-            url if url.starts_with("sqlite:") => {
-                return Err(Failure::Usage("a spool belongs to a Postgres or Redis store".into()));
-            }
-            url if self.allow_data_loss => {
-                Inbox::with_spool(RedisStore::connect_allowing_data_loss(url, namespace), spool)
+            store::Location::Redis(url) if self.allow_data_loss => {
+                Inbox::with_spool(RedisStore::connect_allowing_data_loss(&url, namespace), spool)
                     .await?
             }
-            url => Inbox::with_spool(RedisStore::connect(url, namespace), spool).await?,
+            store::Location::Redis(url) => {
+                Inbox::with_spool(RedisStore::connect(&url, namespace), spool).await?
+            }
+            _ => return Err(Failure::Usage("a spool belongs to a Postgres or Redis store".into())),
         };
         let count = async || inbox.spooled().await.map(|all| all.iter().map(Stats::backlog).sum());
         let total: u64 = count().await?;

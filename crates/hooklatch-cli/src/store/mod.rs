@@ -10,7 +10,7 @@ pub mod stats;
 pub mod submit;
 mod view;
 
-use hooklatch::{Inbox, PostgresStore, RedisStore, SqliteStore, StoreError, Worker};
+use hooklatch::{Inbox, PostgresStore, RedisStore, SqliteStore, StoreError, Worker, store};
 
 use crate::failure::{Failure, Result};
 
@@ -26,8 +26,11 @@ struct Location {
 }
 
 impl Location {
-    fn store(&self) -> &str {
-        self.store.as_deref().unwrap_or_default().trim()
+    fn store(&self) -> Result<store::Location> {
+        let parsed = self.store.as_deref().unwrap_or_default().parse();
+        parsed.or(Err(Failure::Usage(
+            "set --store, or STORE, to sqlite:PATH, or a Postgres or Redis URL".into(),
+        )))
     }
 
     /// Opens a store that exists. No worker is started, so nothing is claimed.
@@ -38,28 +41,19 @@ impl Location {
     }
 
     async fn open_with_worker(&self) -> Result<(Inbox, Worker)> {
-        Ok(match self.store() {
-            "memory" => {
+        let namespace = &self.namespace;
+        Ok(match self.store()? {
+            store::Location::Memory => {
                 return Err(Failure::Usage(
                     "a memory store can be seen only from inside its process".into(),
                 ));
             }
-            store
-                if let Some(path) =
-                    store.strip_prefix("sqlite://").or(store.strip_prefix("sqlite:")) =>
-            {
-                Inbox::new(SqliteStore::open_existing(path).await?)
+            store::Location::Sqlite(path) => Inbox::new(SqliteStore::open_existing(path).await?),
+            store::Location::Postgres(url) => {
+                Inbox::new(in_namespace(PostgresStore::connect_existing(&url, namespace).await)?)
             }
-            url if url.starts_with("postgres") => Inbox::new(in_namespace(
-                PostgresStore::connect_existing(url, &self.namespace).await,
-            )?),
-            url if url.contains("://") => {
-                Inbox::new(in_namespace(RedisStore::connect_existing(url, &self.namespace).await)?)
-            }
-            _ => {
-                return Err(Failure::Usage(
-                    "set --store, or STORE, to sqlite:PATH, or a Postgres or Redis URL".into(),
-                ));
+            store::Location::Redis(url) => {
+                Inbox::new(in_namespace(RedisStore::connect_existing(&url, namespace).await)?)
             }
         })
     }

@@ -13,6 +13,7 @@ mod deadline;
 mod distance;
 mod error;
 mod history;
+mod location;
 #[cfg(feature = "memory")]
 pub(crate) mod memory;
 mod order;
@@ -43,6 +44,7 @@ pub use self::connecting::Connecting;
 pub(crate) use self::deadline::in_time;
 pub use self::error::{Cause, StoreError};
 pub use self::history::{Keep, Search};
+pub use self::location::Location;
 pub use self::order::Scope;
 pub use self::row::{Payload, Position, Row, State, Stats};
 
