@@ -1,7 +1,6 @@
 use std::io::{self, IsTerminal};
-use std::time::SystemTime;
 
-use hooklatch::{Cursor, Filter, Inbox, Key, State};
+use hooklatch::{Cursor, Key, State};
 use http::uri::PathAndQuery;
 use serde_json::json;
 
@@ -110,61 +109,31 @@ impl Args {
                 }
             }
             Action::Replay { selection, path } => {
-                let mut count = 0;
-                for filter in selection.resolve(&inbox, &[State::Dead, State::Done]).await? {
-                    count += inbox.replay_all(&filter, path.clone()).await?;
-                }
+                let selected = selection.resolve(&inbox, &[State::Dead, State::Done]).await?;
+                let count = selected.replay(path).await?;
                 output.print(json!({"replayed": count}), || format!("Replayed {}.", events(count)))
             }
             Action::Run { selection } => {
-                let mut count = 0;
-                for filter in selection.resolve(&inbox, &[State::Waiting]).await? {
-                    count += inbox.run_now(&filter).await?;
-                }
+                let count = selection.resolve(&inbox, &[State::Waiting]).await?.run_now().await?;
                 output.print(json!({"hastened": count}), || {
                     format!("Made {} due now.", events(count))
                 })
             }
             Action::Purge { selection, yes } => {
-                let filters = selection.resolve(&inbox, &[State::Dead, State::Done]).await?;
-                let count = purge(&inbox, filters, yes).await?;
+                let selected = selection.resolve(&inbox, &[State::Dead, State::Done]).await?;
+                let states = [State::Waiting, State::Dead, State::Done];
+                let found = states.into_iter().map(|state| selected.count(state)).sum();
+                if !yes && found > 0 {
+                    confirm(&format!(
+                        "Delete {} for good? The sender does not resend.",
+                        events(found)
+                    ))?;
+                }
+                let count = selected.purge().await?;
                 output.print(json!({"purged": count}), || format!("Purged {}.", events(count)))
             }
         }
     }
-}
-
-/// What arrives, finishes or dies while the question is open is not part of the answer.
-async fn purge(inbox: &Inbox, filters: Vec<Filter>, is_confirmed: bool) -> Result<usize> {
-    let (now, mut dead, mut others, mut found) = (SystemTime::now(), Vec::new(), Vec::new(), 0);
-    for filter in filters {
-        let wants = |state: &State| filter.state.is_none_or(|wanted| wanted == *state);
-        for state in [State::Waiting, State::Done].into_iter().filter(wants) {
-            let until = filter.until.map_or(now, |until| until.min(now));
-            let part = filter.clone().state(state).until(until);
-            found += if is_confirmed { 0 } else { inbox.count(&part).await? };
-            others.push(part);
-        }
-        let mut next = wants(&State::Dead).then(|| filter.clone().state(State::Dead).limit(1000));
-        while let Some(part) = next {
-            let page = inbox.list(&part).await?;
-            dead.extend(page.records.iter().map(|record| record.event.key()));
-            next = page.next.map(|cursor| part.after(cursor));
-        }
-    }
-    if !is_confirmed {
-        match found + dead.len() {
-            0 => return Ok(0),
-            all => {
-                confirm(&format!("Delete {} for good? The sender does not resend.", events(all)))?
-            }
-        }
-    }
-    let mut count = inbox.purge(&dead).await?;
-    for filter in others {
-        count += inbox.purge_all(&filter).await?;
-    }
-    Ok(count)
 }
 
 fn events(count: usize) -> String {

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hooklatch::{Filter, Inbox, Key, State};
+use hooklatch::{Filter, Inbox, Key, Selected, State};
 
 use crate::failure::{Failure, Result};
 
@@ -109,13 +109,11 @@ impl Narrowing {
 
 impl Selection {
     /// Without --state, a key must be in one of `states`, and --all means the first of them.
-    pub async fn resolve(self, inbox: &Inbox, states: &[State]) -> Result<Vec<Filter>> {
+    pub async fn resolve(self, inbox: &Inbox, states: &[State]) -> Result<Selected> {
         if self.all {
-            return Ok(vec![self.narrowing.filter(inbox, Some(states[0])).await?]);
-        } else if self.keys.is_empty() {
-            return Err(Failure::Usage("give the keys from `events list`, or --all".into()));
+            return Ok(inbox.select(&self.narrowing.filter(inbox, Some(states[0])).await?).await?);
         }
-        let mut filters = Vec::new();
+        let mut all: Option<Selected> = None;
         for key in std::collections::BTreeSet::from_iter(self.keys) {
             let Some(state) = inbox.show(key).await?.map(|record| record.state) else {
                 return Err(Failure::No(format!(
@@ -131,8 +129,12 @@ impl Selection {
                     "{key} is {state}, not {wanted}. Nothing was changed"
                 )));
             }
-            filters.push(Filter::default().key(key).state(state));
+            let one = inbox.select(&Filter::default().key(key).state(state)).await?;
+            match &mut all {
+                Some(all) => all.extend(one),
+                None => all = Some(one),
+            }
         }
-        Ok(filters)
+        all.ok_or(Failure::Usage("give the keys from `events list`, or --all".into()))
     }
 }

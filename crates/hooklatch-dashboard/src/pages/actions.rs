@@ -6,7 +6,7 @@ use axum::extract::{Path, Query as InUrl};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use axum::{Extension, Form};
-use hooklatch::{Filter, Inbox, State, StoreError};
+use hooklatch::{Filter, Selected, State, StoreError};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -39,14 +39,9 @@ pub(crate) struct Answered {
 }
 
 impl Verb {
-    async fn count(self, inbox: &Inbox, filter: &Filter) -> Result<Vec<(State, u64)>, StoreError> {
-        let mut counts = Vec::new();
-        for state in
-            self.states().iter().filter(|state| filter.state.is_none_or(|wanted| wanted == **state))
-        {
-            counts.push((*state, inbox.count(&filter.clone().state(*state)).await? as u64));
-        }
-        Ok(counts)
+    /// How many of the events it applies to, in each state.
+    fn count(self, selected: &Selected) -> Vec<(State, u64)> {
+        self.states().iter().map(|state| (*state, selected.count(*state) as u64)).collect()
     }
 
     fn states(self) -> &'static [State] {
@@ -120,7 +115,8 @@ pub(crate) async fn ask(
         query.until = format_time(SystemTime::now(), "%FT%T%.f");
     }
     let (filter, (label, effect, _)) = (filter(&context, &query)?, verb.words());
-    let counting = verb.count(context.inbox(), &filter);
+    let counting =
+        async { context.inbox().select(&filter).await.map(|selected| verb.count(&selected)) };
     let counts = tokio::time::timeout(COUNTING_TIME, context.or_down(counting)).await.map_err(|_| {
         let advice = html! { p { "Narrow the search, or use " code { "hooklatch events" } " in a shell." } };
         context.problem(StatusCode::UNPROCESSABLE_ENTITY, "There are too many to count", advice)
@@ -161,22 +157,23 @@ pub(crate) async fn act(
             html! {},
         ));
     }
+    let selected =
+        if is_about_endpoint { None } else { Some(context.or_down(inbox.select(&filter)).await?) };
     // An older event can have died since, so the question is then asked again.
-    if let Some(confirmed) = confirmed {
-        let counts = context.or_down(verb.count(&inbox, &filter)).await?;
-        if counts.iter().map(|(_, count)| count).sum::<u64>() > confirmed {
-            return Ok(Redirect::to(&context.link(&query.at(&verb.path()))).into_response());
-        }
+    if let Some((selected, confirmed)) = selected.as_ref().zip(confirmed)
+        && verb.count(selected).iter().map(|(_, count)| count).sum::<u64>() > confirmed
+    {
+        return Ok(Redirect::to(&context.link(&query.at(&verb.path()))).into_response());
     }
     let (endpoint, logged) = (query.endpoint.clone(), query.at(""));
     // In a task, so that a browser that goes away leaves nothing half done, or unlogged.
     let acting = tokio::spawn(async move {
-        let result = match verb {
-            Verb::Replay => inbox.replay_all(&filter, None).await,
-            Verb::Run => inbox.run_now(&filter).await,
-            Verb::Purge => inbox.purge_all(&filter).await,
-            Verb::Pause => inbox.pause(&endpoint).await.map(|()| 0),
-            Verb::Resume => inbox.resume(&endpoint).await.map(|()| 0),
+        let result = match (verb, selected) {
+            (Verb::Replay, Some(selected)) => selected.replay(None).await,
+            (Verb::Run, Some(selected)) => selected.run_now().await,
+            (Verb::Purge, Some(selected)) => selected.purge().await,
+            (Verb::Pause, _) => inbox.pause(&endpoint).await.map(|()| 0),
+            _ => inbox.resume(&endpoint).await.map(|()| 0),
         };
         let (events, error) =
             (result.as_ref().ok(), result.as_ref().err().map(ToString::to_string));

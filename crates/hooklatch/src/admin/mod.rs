@@ -2,6 +2,8 @@
 
 mod find;
 mod repair;
+mod selected;
 mod submit;
 
+pub use self::selected::Selected;
 pub use self::submit::Submitted;

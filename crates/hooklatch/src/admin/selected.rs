@@ -1,0 +1,179 @@
+//! The events that a verb is about, and the verbs that change them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hooklatch_providers::Key;
+use http::uri::PathAndQuery;
+
+use super::find::{PAGE_ROWS, Place};
+use crate::commit::Writer;
+use crate::event::{self, Event};
+use crate::store::{
+    Admission, Change, Fence, NewEvent, Payload, Row, Scope, State, StoreError, Update, Verdict,
+    Work, in_time,
+};
+
+/// The most kept events, and of their bytes, that one commit replays.
+const REPLAY_EVENTS: usize = 100;
+const REPLAY_BYTES: usize = 4 << 20;
+
+/// The events that matched a filter at one moment, to count first and act on afterwards.
+///
+/// A verb touches no event that has come since, and skips one that is now in another state.
+/// Make one with [`Inbox::select`](crate::Inbox::select).
+pub struct Selected {
+    pub(super) writer: Arc<Writer>,
+    /// In the order of a listing.
+    pub(super) keys: BTreeMap<(Place, State), Vec<Key>>,
+}
+
+impl Selected {
+    /// How many of them were in `state`.
+    pub fn count(&self, state: State) -> usize {
+        self.in_state(state).map(|(_, keys)| keys.len()).sum()
+    }
+
+    /// Adds another selection of the same inbox.
+    pub fn extend(&mut self, other: Self) {
+        other.keys.into_iter().for_each(|(at, keys)| self.keys.entry(at).or_default().extend(keys));
+    }
+
+    /// Runs the dead and the kept ones again, as [`Inbox::replay`](crate::Inbox::replay) does.
+    pub async fn replay(self, path: Option<PathAndQuery>) -> Result<usize, StoreError> {
+        let mut replayed = 0;
+        for (place, keys) in self.in_state(State::Dead) {
+            replayed += self.revive(place, keys, path.as_ref()).await?;
+        }
+        for (place, keys) in self.in_state(State::Done) {
+            replayed += self.accept_again(place, keys, path.as_ref()).await?;
+        }
+        Ok(replayed)
+    }
+
+    /// Makes the waiting ones due now, and returns how many there were.
+    pub async fn run_now(self) -> Result<usize, StoreError> {
+        self.change(&[(State::Waiting, Fence::Waiting)], Change::Hasten).await
+    }
+
+    /// Deletes those that are not running, and returns how many there were. **A waiting one is then
+    /// never handled.**
+    pub async fn purge(self) -> Result<usize, StoreError> {
+        let fences = [
+            (State::Waiting, Fence::Waiting),
+            (State::Dead, Fence::Dead),
+            (State::Done, Fence::Done),
+        ];
+        self.change(&fences, Change::Remove).await
+    }
+
+    pub(super) fn add(&mut self, place: Place, state: State, key: Key) {
+        self.keys.entry((place, state)).or_default().push(key);
+    }
+
+    fn in_state(&self, wanted: State) -> impl Iterator<Item = (&Place, &[Key])> {
+        let all = self.keys.iter();
+        all.filter_map(move |((place, state), keys)| {
+            (*state == wanted).then_some((place, &keys[..]))
+        })
+    }
+
+    async fn change(&self, fences: &[(State, Fence)], change: Change) -> Result<usize, StoreError> {
+        let mut changed = 0;
+        for &(state, fence) in fences {
+            for (place, keys) in self.in_state(state) {
+                for keys in keys.chunks(PAGE_ROWS) {
+                    let update = |key: &Key| Update { key: *key, fence, change: change.clone() };
+                    changed +=
+                        self.commit(place, keys.iter().map(update).collect(), Vec::new()).await?;
+                }
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Makes dead letters wait again.
+    async fn revive(
+        &self,
+        place: &Place,
+        keys: &[Key],
+        path: Option<&PathAndQuery>,
+    ) -> Result<usize, StoreError> {
+        let mut revived = 0;
+        for keys in keys.chunks(PAGE_ROWS) {
+            let mut updates = Vec::with_capacity(keys.len());
+            for &key in keys {
+                let row = if path.is_some() { self.read(place, key).await? } else { None };
+                let head = row.and_then(|row| moved(&row, path));
+                let (state, delay) = (State::Waiting, Duration::ZERO);
+                let change =
+                    Change::Set { state, delay, attempts: 0, lapses: 0, reason: None, head };
+                updates.push(Update { key, fence: Fence::Dead, change });
+            }
+            revived += self.commit(place, updates, Vec::new()).await?;
+        }
+        Ok(revived)
+    }
+
+    /// Takes kept events out of the history, and stores them anew.
+    async fn accept_again(
+        &self,
+        place: &Place,
+        keys: &[Key],
+        path: Option<&PathAndQuery>,
+    ) -> Result<usize, StoreError> {
+        let (mut accepted, mut events, mut bytes) = (0, Vec::new(), 0);
+        // The oldest goes first, and history is listed latest first.
+        for &key in keys.iter().rev() {
+            let Some(row) = self.read(place, key).await?.filter(|row| row.state == State::Done)
+            else {
+                continue;
+            };
+            bytes += row.payload.size();
+            let head = moved(&row, path).unwrap_or(row.payload.head);
+            let event = Event::stored(place.endpoint.clone(), key, 0, &head);
+            let head = event.head.with_attempt(&row.note).unwrap_or(head);
+            let payload = Payload { head, body: row.payload.body };
+            events.push(NewEvent::replay(key, payload).with_scope(Scope::of(&event)));
+            if events.len() >= REPLAY_EVENTS || bytes >= REPLAY_BYTES {
+                accepted += self.commit(place, Vec::new(), std::mem::take(&mut events)).await?;
+                bytes = 0;
+            }
+        }
+        Ok(accepted + self.commit(place, Vec::new(), events).await?)
+    }
+
+    async fn read(&self, place: &Place, key: Key) -> Result<Option<Row>, StoreError> {
+        in_time(self.writer.store.get(place.partition, &place.endpoint, key)).await
+    }
+
+    /// Returns how many of them took effect.
+    async fn commit(
+        &self,
+        place: &Place,
+        updates: Vec<Update>,
+        accepts: Vec<NewEvent>,
+    ) -> Result<usize, StoreError> {
+        let endpoint = place.endpoint.clone();
+        let work = Work { endpoint, updates, accepts, backlog_limit: u64::MAX, ..Work::default() };
+        let receipt = self.writer.repair(place.partition, work).await?;
+        let applied = receipt.verdicts.iter().filter(|verdict| **verdict == Verdict::Applied);
+        let stored = receipt.admissions.iter().filter(|admission| **admission == Admission::New);
+        Ok(applied.count() + stored.count())
+    }
+}
+
+/// The row's head with another path, if one is given.
+fn moved(row: &Row, path: Option<&PathAndQuery>) -> Option<Bytes> {
+    event::with_path(&row.payload.head, path?.as_str())
+}
+
+impl fmt::Debug for Selected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let events: usize = self.keys.values().map(Vec::len).sum();
+        f.debug_struct("Selected").field("events", &events).finish_non_exhaustive()
+    }
+}
