@@ -7,13 +7,11 @@ use axum::{Router, routing::post};
 use hooklatch::{Event, Filter, Inbox, Key, State};
 use hooklatch_testkit::{idle, signed};
 use hooklatch_tests::load::fanvue;
-use hooklatch_tests::redis::{Cluster, Server};
 use hooklatch_tests::storage;
 
-use crate::programs;
 use crate::rig::*;
 
-async fn check(location: &str) {
+async fn dead_letters_are_listed_replayed_and_purged(location: &str) {
     let (inbox, worker) = Inbox::new(storage::open(location).await);
     let (runs, (announce, mut announced)) =
         (Runs::default(), tokio::sync::mpsc::unbounded_channel());
@@ -106,30 +104,4 @@ async fn check(location: &str) {
     assert!(inbox.ready().await.is_ok());
 }
 
-#[tokio::test]
-async fn memory() {
-    check("memory").await;
-}
-
-#[tokio::test]
-async fn sqlite() {
-    check(&programs::sqlite(&tempfile::tempdir().unwrap())).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn redis() {
-    check(&Server::start("").await.url()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn redis_cluster() {
-    check(&Cluster::start(false).await.url()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Postgres"]
-async fn postgres() {
-    check(&hooklatch_tests::postgres::Postgres::start("").await.url()).await;
-}
+on_every_store!(dead_letters_are_listed_replayed_and_purged);

@@ -51,6 +51,18 @@ async fn a_backlog_that_fills_the_disk_still_drains() {
 
 #[tokio::test]
 #[ignore = "needs mount namespaces"]
+async fn history_that_fills_the_disk_gives_way_to_new_events() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = in_namespace(r#"mount -t tmpfs -o size=32m none "$0""#, &directory);
+    let receiver = Receiver::spawn(command.env("KEEP_HOURS", "24")).await;
+    for number in 0..500 {
+        assert_eq!(send_large(&receiver, number).await, accepted(), "{number}");
+        receiver.handled(number as usize + 1).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs mount namespaces"]
 async fn a_disk_that_something_else_fills_loses_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let receiver = Receiver::spawn(

@@ -9,11 +9,11 @@ use hooklatch::{
 use hooklatch_testkit::{idle, signed};
 use hooklatch_tests::load::fanvue;
 use hooklatch_tests::postgres::Postgres;
-use hooklatch_tests::redis::{Cluster, Server};
+use hooklatch_tests::redis::Server;
 use hooklatch_tests::{eventually, storage};
 use serde_json::json;
 
-use crate::programs::{self, hooklatch};
+use crate::programs::{self, Receiver, hooklatch};
 use crate::rig::*;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -35,7 +35,7 @@ async fn find(inbox: &Inbox, filter: Filter) -> Vec<Record> {
     inbox.list(&filter).await.unwrap().records
 }
 
-async fn check(location: &str) {
+async fn every_verb_works(location: &str) {
     let fail_once = async |event: Event| match (event.id(), event.attempt()) {
         (Some("evt_4"), 1) => StatusCode::BAD_GATEWAY,
         _ => StatusCode::OK,
@@ -95,35 +95,61 @@ async fn check(location: &str) {
     assert_eq!(send(&rig, body(0)).await, "200 duplicate");
 }
 
-#[tokio::test]
-async fn memory() {
-    check("memory").await;
+on_every_store!(every_verb_works);
+
+#[tokio::test(start_paused = true)]
+async fn kept_events_about_one_entity_are_replayed_oldest_first() {
+    let rig = Rig::on(MemoryStore::new(), keeping, succeed);
+    for number in (0..30).step_by(3) {
+        send(&rig, body(number)).await;
+        idle(&rig.inbox).await;
+    }
+    assert_eq!(rig.inbox.replay_all(&Filter::all(), None).await.unwrap(), 10);
+    let keys: Vec<_> = rig.runs.wait_for(20).await.iter().map(Event::key).collect();
+    assert_eq!(keys[..10], keys[10..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_selection_leaves_out_what_comes_or_moves_on_afterwards() {
+    let rig = Rig::on(MemoryStore::new(), keeping, succeed);
+    send(&rig, body(0)).await;
+    idle(&rig.inbox).await;
+    rig.inbox.pause("fanvue").await.unwrap();
+    send(&rig, body(1)).await;
+    let selected = rig.inbox.select(&Filter::all()).await.unwrap();
+    assert_eq!([State::Waiting, State::Done].map(|state| selected.count(state)), [1, 1]);
+
+    send(&rig, body(2)).await;
+    rig.inbox.resume("fanvue").await.unwrap();
+    idle(&rig.inbox).await;
+    assert_eq!(selected.purge().await.unwrap(), 1);
+    assert_eq!(rig.inbox.count(&Filter::all()).await.unwrap(), 2);
 }
 
 #[tokio::test]
-async fn sqlite() {
-    check(&programs::sqlite(&tempfile::tempdir().unwrap())).await;
+#[ignore = "needs redis-server and Postgres"]
+async fn a_pause_holds_on_every_replica_and_through_a_restart() {
+    let (directory, redis) = (tempfile::tempdir().unwrap(), Server::start("").await);
+    let postgres = Postgres::start("").await;
+    for store in [programs::sqlite(&directory), redis.url(), postgres.url()] {
+        let mut replicas = vec![Receiver::start(&store, 0).await, Receiver::start(&store, 0).await];
+        let command =
+            async |verb| hooklatch(&format!("{verb} --store {store} --json"), "", "").await;
+        assert_eq!(command("pause fanvue").await.code, 0);
+        replicas.pop().unwrap().kill().await;
+        replicas.push(Receiver::start(&store, 0).await);
+        for (number, replica) in (0..).zip(&replicas) {
+            assert_eq!(replica.send(number).await, programs::accepted());
+        }
+        // Without the pause, the commit that accepts an event would have leased it.
+        let [stats] =
+            Inbox::new(storage::open(&store).await).0.stats().await.unwrap().try_into().unwrap();
+        assert_eq!((stats.is_paused, stats.waiting, stats.done), (true, 2, 0), "{store}");
+        assert_eq!(command("resume fanvue").await.code, 0);
+        assert_eq!(storage::drained(&store).await[0].done, 2, "{store}");
+    }
 }
 
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn redis() {
-    check(&Server::start("").await.url()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn redis_cluster() {
-    check(&Cluster::start(false).await.url()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Postgres"]
-async fn postgres() {
-    check(&Postgres::start("").await.url()).await;
-}
-
-/// Sends 30 MiB through a store that has room for far less.
 async fn overfill(store: impl hooklatch::store::Store) {
     let rig = Rig::on(store, |layer| layer.keep(DAY), succeed);
     for number in 0..300 {

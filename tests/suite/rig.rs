@@ -292,3 +292,42 @@ pub fn take_log() -> String {
     });
     String::from_utf8(LOG.take()).unwrap()
 }
+
+/// A test for each store, which calls `$check` with the store's location.
+macro_rules! on_every_store {
+    ($check:ident) => {
+        mod $check {
+            use hooklatch_tests::postgres::Postgres;
+            use hooklatch_tests::redis::{Cluster, Server};
+
+            #[tokio::test]
+            async fn memory() {
+                super::$check("memory").await;
+            }
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$check(&crate::programs::sqlite(&tempfile::tempdir().unwrap())).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs redis-server"]
+            async fn redis() {
+                super::$check(&Server::start("").await.url()).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs redis-server"]
+            async fn redis_cluster() {
+                super::$check(&Cluster::start(false).await.url()).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs Postgres"]
+            async fn postgres() {
+                super::$check(&Postgres::start("").await.url()).await;
+            }
+        }
+    };
+}
+pub(crate) use on_every_store;
