@@ -40,6 +40,7 @@ mod spool_faults;
 mod sqlite;
 mod templates;
 mod tenants;
+mod testkit;
 mod tx;
 mod upgrade;
 mod worker;

@@ -18,7 +18,7 @@ const LEVELS: [&[&str]; 10] = [
     &["commit"],
     &["store"],
     &["event", "monitor"],
-    &["budget", "meters", "pattern", "retry_after", "threads", "throttle"],
+    &["budget", "meters", "pattern", "retry_after", "threads", "throttle", "watch"],
 ];
 
 /// A path from the crate's root.

@@ -59,6 +59,8 @@ mod threads;
 mod throttle;
 #[cfg(feature = "postgres")]
 mod tx;
+#[cfg(feature = "test-util")]
+mod watch;
 mod worker;
 
 pub use hooklatch_providers::{
@@ -67,7 +69,7 @@ pub use hooklatch_providers::{
     SwitchOff, Verifier,
 };
 
-pub use admin::Submitted;
+pub use admin::{Selected, Submitted};
 pub use event::{Attempt, Event};
 pub use filter::{Cursor, Filter, Page, ParseCursorError};
 pub use inbox::{Inbox, NotReady};
@@ -89,3 +91,12 @@ pub use store::{State, Stats, StoreError};
 #[cfg(feature = "postgres")]
 pub use tx::Tx;
 pub use worker::{Routes, ShutdownError, Worker, WorkerHandle};
+
+/// What `hooklatch-testkit` is built on. Use that crate.
+#[cfg(feature = "test-util")]
+pub mod test_util {
+    pub use crate::event::builder::EventBuilder;
+    pub use crate::watch::Outcome;
+    #[doc(hidden)]
+    pub use crate::watch::{Step, Watch};
+}

@@ -136,7 +136,9 @@ impl Answer {
         self.status().is_some_and(|status| status.is_success())
     }
 
-    async fn of(response: impl Future<Output = Result<Response<impl Body>, String>>) -> Self {
+    pub(crate) async fn of(
+        response: impl Future<Output = Result<Response<impl Body>, String>>,
+    ) -> Self {
         let (parts, body) = match response.await {
             Ok(response) => response.into_parts(),
             Err(error) => return Self::Failed(error),

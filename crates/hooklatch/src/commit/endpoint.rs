@@ -17,6 +17,8 @@ pub(crate) struct Endpoint {
     pub(super) slots: Arc<Slots>,
     /// Whether this process has a layer for it, and so may claim its events.
     pub(super) is_served: AtomicBool,
+    #[cfg(feature = "test-util")]
+    pub(crate) watched: crate::watch::Watched,
     /// `None` until one of its layers wraps a service.
     settings: Mutex<Option<Settings>>,
 }
@@ -37,7 +39,15 @@ pub(crate) struct Settings {
 impl Endpoint {
     pub(super) fn new(monitor: Monitor, index: usize, queues: Arc<[Queue]>) -> Self {
         let slots = Arc::new(Slots::new(queues));
-        Self { monitor, index, slots, is_served: false.into(), settings: Mutex::default() }
+        Self {
+            monitor,
+            index,
+            slots,
+            is_served: false.into(),
+            #[cfg(feature = "test-util")]
+            watched: Default::default(),
+            settings: Mutex::default(),
+        }
     }
 
     pub(super) fn is_served(&self) -> bool {

@@ -1,6 +1,8 @@
 //! An event, and the encoding of what is stored about it.
 
 mod attempt;
+#[cfg(feature = "test-util")]
+pub(crate) mod builder;
 mod format_1;
 mod head;
 mod log;

@@ -37,6 +37,8 @@ pub(super) struct Gate<'a> {
     pub(super) entity: Option<&'a entity::Rule>,
     /// The service itself has made the request, so it says nothing about the sender.
     pub(super) submission: Option<Submission>,
+    #[cfg(feature = "test-util")]
+    pub(super) watch: Option<crate::watch::Watch>,
     /// The tenant that the request names, once that is known.
     tenant: Option<Arc<str>>,
 }
@@ -78,6 +80,8 @@ impl<'a> Gate<'a> {
             wants_former_key: false,
             entity: None,
             submission: None,
+            #[cfg(feature = "test-util")]
+            watch: None,
             tenant: None,
         }
     }

@@ -51,6 +51,10 @@ impl Intake {
         let mut gate = Gate::new(&self.endpoint.monitor, &self.secrets);
         gate.submission =
             parts.extensions.remove::<Submission>().filter(|found| found.is_for(&self.writer));
+        #[cfg(feature = "test-util")]
+        {
+            gate.watch = parts.extensions.remove();
+        }
         (gate.splits, gate.entity) = (true, self.entity.as_deref());
         gate.wants_former_key = (self.writer.store.upgraded_at())
             .is_some_and(|time| time.elapsed().unwrap_or_default() <= provider.retention());
@@ -164,8 +168,34 @@ impl Intake {
             let new = if is_wanted { new.with_scope(Scope::of(&event)) } else { new };
             self.store(gate, Offer { event: new, former_key, bytes }).await
         };
+        #[cfg(feature = "test-util")]
+        let stored = self.watch(gate, event.key, is_wanted, stored);
         let outcome = stored.await.map(|outcome| if is_wanted { outcome } else { Answer::Ignored });
         (event, outcome)
+    }
+
+    /// Tells the request's watch, if it has one, how `stored` ends.
+    #[cfg(feature = "test-util")]
+    async fn watch(
+        &self,
+        gate: &Gate<'_>,
+        key: Key,
+        is_wanted: bool,
+        stored: impl Future<Output = Result<Answer, Rejection>>,
+    ) -> Result<Answer, Rejection> {
+        use crate::watch::Step;
+        let watch = gate.watch.as_ref().filter(|_| is_wanted);
+        // First, since the attempt can end before `stored` does.
+        let is_added = watch.is_some_and(|watch| self.endpoint.watched.add(key, watch));
+        let stored = stored.await;
+        let Some(watch) = watch else { return stored };
+        if is_added && matches!(stored, Ok(Answer::Accepted | Answer::Spooled)) {
+            watch.tell(Step::Stored(key));
+        } else {
+            is_added.then(|| self.endpoint.watched.remove(key));
+            watch.tell(Step::Duplicate);
+        }
+        stored
     }
 
     async fn store(&self, gate: &Gate<'_>, offer: Offer) -> Result<Answer, Rejection> {

@@ -10,6 +10,8 @@ mod pool;
 mod routes;
 mod runs;
 mod shutdown;
+#[cfg(feature = "test-util")]
+mod watching;
 
 pub use self::builder::Worker;
 pub use self::routes::Routes;

@@ -135,12 +135,18 @@ impl Runner for Runs {
             }
             _ => {}
         }
-        let Outcome::Dead(failure) = outcome else { return change.into() };
-        let record = Record::of(event.clone(), State::Dead, Some(failure.reason()), call.body());
-        let (context, partition) = (self.context.clone(), self.partition);
-        let announce =
-            move |verdict| dead_letter::announce(context, partition, record, verdict, slot);
-        Conclusion { change, on_written: Some(Box::new(announce)) }
+        let mut conclusion = Conclusion::from(change);
+        if let Outcome::Dead(failure) = &outcome {
+            let record =
+                Record::of(event.clone(), State::Dead, Some(failure.reason()), call.body());
+            let (context, partition) = (self.context.clone(), self.partition);
+            conclusion.on_written = Some(Box::new(move |verdict| {
+                dead_letter::announce(context, partition, record, verdict, slot);
+            }));
+        }
+        #[cfg(feature = "test-util")]
+        super::watching::add_report(&mut conclusion, endpoint, event.key(), &outcome);
+        conclusion
     }
 }
 
