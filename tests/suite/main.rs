@@ -4,6 +4,7 @@ mod admin;
 mod alerts;
 mod answers;
 mod batches;
+mod billing;
 mod blocking;
 mod cli;
 mod cli_verify;
