@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use hooklatch::{Provider, Verifier};
 use hooklatch_testkit::Message;
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,6 +22,10 @@ const SENDERS: u64 = 32;
 
 pub fn fanvue() -> Verifier {
     Provider::fanvue().secret(SECRET).expect("the secret is valid")
+}
+
+pub fn gocardless() -> Verifier {
+    Provider::gocardless().secret(SECRET).expect("the secret is valid")
 }
 
 /// Event `number`, whose id is that number.
@@ -50,6 +55,11 @@ impl Load {
     /// Fanvue's events, of which one in ten is sent twice, the second time over a new connection.
     pub fn start(receivers: Vec<SocketAddr>) -> Self {
         Self::new(&fanvue(), receivers, false)
+    }
+
+    /// The same with GoCardless's batches, each of which also holds the two events before its own.
+    pub fn in_batches(receivers: Vec<SocketAddr>) -> Self {
+        Self::new(&gocardless(), receivers, false)
     }
 
     /// Every event is sent twice.
@@ -108,7 +118,10 @@ impl Shared {
         loop {
             let number = self.next.fetch_add(1, Ordering::Relaxed);
             let _ = self.allowed.subscribe().wait_for(|allowed| number < *allowed).await;
-            let message = Message::sample(verifier.provider(), &number.to_string());
+            let message = match verifier.provider().name() {
+                "gocardless" => batch(number.saturating_sub(2)..=number),
+                _ => Message::sample(verifier.provider(), &number.to_string()),
+            };
             let (started, reconnects) = (Instant::now(), random.u8(..10) == 0);
             for copy in 0..1 + u8::from(reconnects || self.repeats_all) {
                 connection = connection.filter(|_| copy == 0 || !reconnects);
@@ -148,4 +161,9 @@ impl Shared {
         *self.answers.lock().expect("no sender panicked").entry(status).or_default() += 1;
         status == 200
     }
+}
+
+fn batch(numbers: impl Iterator<Item = u64>) -> Message {
+    let events: Vec<_> = numbers.map(|number| json!({"id": number.to_string()})).collect();
+    Message::new(json!({"events": events}).to_string())
 }

@@ -115,6 +115,16 @@ fn kills_let_no_two_runs_of_an_entity_overlap() {
 }
 
 #[test]
+#[ignore = "needs redis-server and Postgres"]
+fn a_short_soak_with_everything_on() {
+    for store in ["sqlite", "redis", "postgres"] {
+        let (is_clean, report) =
+            soak(&format!("--everything --kills 5 --crashes 1 --events 1500 --store {store}"));
+        assert!(is_clean, "{report}");
+    }
+}
+
+#[test]
 #[ignore = "needs Postgres"]
 fn the_ledger_has_one_row_for_each_event() {
     assert!(crate::programs::path("examples/ledger").is_file());

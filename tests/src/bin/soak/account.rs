@@ -64,8 +64,9 @@ impl Account {
         overlaps == 0
     }
 
-    /// Prints the account of the acked events `0..events`, and returns whether it is clean.
-    pub fn report(&self, events: u64) -> bool {
+    /// Prints the account of the acked events `0..events`, and returns whether all were handled, and
+    /// whether every repeat has an explanation.
+    pub fn report(&self, events: u64) -> (bool, bool) {
         let is_done = |end: &End| matches!(end, End::Done | End::DoneJustBeforeKill);
         let lost = (0..events)
             .filter(|event| !self.runs.get(event).is_some_and(|runs| runs.values().any(is_done)))
@@ -87,7 +88,7 @@ impl Account {
             repeats_after(&[End::DoneJustBeforeKill])
         );
         println!("repeats without an explanation: {unexplained}");
-        lost == 0 && unexplained == 0
+        (lost == 0, unexplained == 0)
     }
 }
 

@@ -17,14 +17,21 @@ pub struct Fleet<'a, C> {
     random: fastrand::Rng,
 }
 
-impl<'a, C: Fn() -> Command> Fleet<'a, C> {
+/// The command is given the receiver's place in the fleet, which its replacement takes over.
+impl<'a, C: Fn(usize) -> Command> Fleet<'a, C> {
     pub async fn start(count: usize, command: C, args: &'a Args) -> Self {
-        let receivers = join_all((0..count).map(|_| spawn(command()))).await;
+        let receivers = join_all((0..count).map(|place| spawn(command(place)))).await;
         Self { receivers, command, args, random: fastrand::Rng::with_seed(args.seed) }
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
         self.receivers.iter().map(|(_, address)| *address).collect()
+    }
+
+    /// How often the store is to crash after kill number `kill`: evenly, and last halfway through its share.
+    pub fn crashes_after(&self, kill: u64) -> u64 {
+        let by = |kills: u64| (kills * self.args.crashes + self.args.kills / 2) / self.args.kills;
+        by(kill + 1) - by(kill)
     }
 
     /// Makes kill number `kill`. Returns the killed process, and when it died.
@@ -37,7 +44,7 @@ impl<'a, C: Fn() -> Command> Fleet<'a, C> {
         load.acked(at).await;
         let index = self.random.usize(..self.receivers.len());
         self.receivers[index].0.kill();
-        let (killed_at, replacement) = (SystemTime::now(), spawn((self.command)()).await);
+        let (killed_at, replacement) = (SystemTime::now(), spawn((self.command)(index)).await);
         load.replace_receiver(index, replacement.1);
         (std::mem::replace(&mut self.receivers[index], replacement).0, killed_at)
     }

@@ -15,18 +15,19 @@ use crate::fleet::Fleet;
 use crate::{Args, receiver};
 
 const REPLICAS: usize = 2;
+pub const TABLE: &str = "CREATE TABLE ledger (event_id text)";
 
 pub async fn run(args: &Args) -> bool {
     let mut server = Postgres::start("").await;
     let location = server.url();
-    server.run("CREATE TABLE ledger (event_id text)").await;
+    server.run(TABLE).await;
     let program = std::env::current_exe().expect("this program has a path");
     let example = program.with_file_name("examples/ledger");
     assert!(
         args.through_pool || example.is_file(),
         "build the ledger example first, in the same profile"
     );
-    let command = || {
+    let command = |_| {
         let mut command = Command::new(if args.through_pool { &program } else { &example });
         if args.through_pool {
             command.args(["--ledger", "--through-pool", "--receive", &location]);
@@ -40,9 +41,7 @@ pub async fn run(args: &Args) -> bool {
     let load = Load::twice(verifier(), fleet.addresses());
     for kill in 0..args.kills {
         fleet.kill_one(&load, kill).await;
-        // Spread evenly, with the last one halfway through its share of the kills.
-        let crashes_by = |kills: u64| (kills * args.crashes + args.kills / 2) / args.kills;
-        for _ in crashes_by(kill)..crashes_by(kill + 1) {
+        for _ in 0..fleet.crashes_after(kill) {
             server.kill();
             server.revive().await;
         }
@@ -50,15 +49,23 @@ pub async fn run(args: &Args) -> bool {
     let answers = load.finish(args.events).await;
     let dead: u64 = storage::drained(&location).await.iter().map(|stats| stats.dead).sum();
 
-    let missing =
-        "SELECT n::text FROM generate_series(0, EVENTS - 1) n EXCEPT SELECT event_id FROM ledger";
-    let missing = missing.replace("EVENTS", &args.events.to_string());
+    println!("kills: {}\ncrashes of Postgres: {}", args.kills, args.crashes);
+    println!(
+        "answers by status (0 is none): {answers:?}\nacked: {}\ndead letters: {dead}",
+        args.events
+    );
+    report_rows(&server, args.events).await
+}
+
+/// Prints how far the table is from one row for each of `0..events`, and returns whether it is that.
+pub async fn report_rows(server: &Postgres, events: u64) -> bool {
+    let missing = format!(
+        "SELECT n::text FROM generate_series(0, {events} - 1) n EXCEPT SELECT event_id FROM ledger"
+    );
     let lost = server.number(&format!("SELECT count(*) FROM ({missing}) missing")).await;
     let rows = server.number("SELECT count(*) FROM ledger").await;
-    let repeats = rows + lost - args.events.cast_signed();
-    println!("kills: {}\ncrashes of Postgres: {}", args.kills, args.crashes);
-    println!("answers by status (0 is none): {answers:?}\nacked: {}\nrows: {rows}", args.events);
-    println!("dead letters: {dead}\nacked and without a row: {lost}\nrepeated rows: {repeats}");
+    let repeats = rows + lost - events.cast_signed();
+    println!("rows: {rows}\nacked and without a row: {lost}\nrepeated rows: {repeats}");
     lost == 0 && repeats == 0
 }
 

@@ -7,27 +7,42 @@ use std::time::{Duration, SystemTime};
 use axum::http::StatusCode;
 use axum::{Router, routing::post};
 use hooklatch::store::{
-    Admission, Batch, Claim, Position, Receipt, Row, Search, Store, Work, async_trait,
+    Admission, Batch, Claim, Location, Position, Receipt, Row, Search, Store, Work, async_trait,
 };
-use hooklatch::{Delivery, Event, Inbox, Key, State, Stats, StoreError};
+use hooklatch::{
+    Delivery, Event, Inbox, Key, PostgresStore, RedisStore, State, Stats, StoreError, Tx,
+};
 use hooklatch_tests::{load, storage};
 
 use crate::Args;
 
 pub async fn run(location: &str, args: &Args) -> ! {
-    let store = storage::open(location).await;
-    let (inbox, worker) =
-        if args.ack_early { Inbox::new(AckEarly(store.into())) } else { Inbox::new(store) };
-    let layer = inbox
-        .layer("fanvue", load::fanvue())
-        .backoff(Duration::from_millis(20), Duration::from_millis(200));
+    let (inbox, worker) = match (location.parse(), &args.spool) {
+        (Ok(Location::Postgres(url)), Some(spool)) => {
+            Inbox::with_spool(PostgresStore::connect(&url, "receiver"), spool)
+                .await
+                .expect("it opens")
+        }
+        (Ok(Location::Redis(url)), Some(spool)) => {
+            Inbox::with_spool(RedisStore::connect(&url, "receiver"), spool).await.expect("it opens")
+        }
+        _ if args.ack_early => Inbox::new(AckEarly(storage::open(location).await.into())),
+        _ => Inbox::new(storage::open(location).await),
+    };
+    let verifier = if args.everything { load::gocardless() } else { load::fanvue() };
+    let name = verifier.provider().name();
+    let layer = (inbox.layer(name, verifier))
+        .backoff(Duration::from_millis(20), Duration::from_millis(200))
+        .keep(Duration::from_secs(if args.everything { 86_400 } else { 0 }));
     let entities = args.entities;
     let entity = move |delivery: &Delivery<'_>| {
         let (count, [id]) = (entities?, delivery.fields(["id"]));
         Some((id?.as_str()?.parse::<u64>().ok()? % count).to_string())
     };
     let layer = layer.one_at_a_time(entity).expect("a closure needs no parsing");
-    let app = Router::new().route("/webhooks/fanvue", post(handle)).route_layer(layer);
+    let has_tx = args.everything && location.starts_with("postgres");
+    let route = if has_tx { post(write_row) } else { post(handle) };
+    let app = Router::new().route(&format!("/webhooks/{name}"), route).route_layer(layer);
     worker.lease(Duration::from_secs(3)).spawn(app.clone());
 
     std::panic::set_hook(Box::new(|_| {}));
@@ -39,6 +54,14 @@ pub async fn serve(app: Router) -> ! {
     eprintln!("listening on http://{}", listener.local_addr().expect("it is bound"));
     let _ = axum::serve(listener, app).await;
     std::process::exit(1)
+}
+
+async fn write_row(event: Event, mut tx: Tx) -> StatusCode {
+    let insert = sqlx::query("INSERT INTO ledger VALUES ($1)").bind(event.id());
+    match insert.execute(&mut *tx).await {
+        Ok(_) => handle(event).await,
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR,
+    }
 }
 
 async fn handle(event: Event) -> StatusCode {
