@@ -1,5 +1,6 @@
 //! Where deliveries go: one attempt, to a service or a URL.
 
+#[cfg(feature = "url")]
 use std::error::Error;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
