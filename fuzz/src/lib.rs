@@ -3,6 +3,7 @@
 pub mod identity;
 pub mod request;
 pub mod secrets;
+pub mod senders;
 pub mod signatures;
 pub mod stored;
 
@@ -17,8 +18,11 @@ const SECRET: &str = "whsec_ZnV6eg==";
 /// The provider that `choice` stands for, with its clock stopped.
 fn provider(choice: u8) -> Provider {
     let mut all = Provider::built_in();
-    all.swap_remove(usize::from(choice) % all.len())
-        .with_clock(|| SystemTime::UNIX_EPOCH + Duration::from_secs(NOW))
+    stopped(all.swap_remove(usize::from(choice) % all.len()))
+}
+
+fn stopped(provider: Provider) -> Provider {
+    provider.with_clock(|| SystemTime::UNIX_EPOCH + Duration::from_secs(NOW))
 }
 
 /// Reads a byte that chooses the provider, then header lines, an empty line, and the body.
