@@ -142,13 +142,14 @@ async fn run(args: &Args) -> bool {
         return is_whole && is_explained && is_ordered;
     }
     // A crash of the store also explains repeats, and the account does not know when those were.
+    let is_explained = is_explained || redis.is_some() || postgres.is_some();
     let kept = inbox.count(&Filter::all().state(State::Done)).await.expect("the store is up");
     println!("kept: {kept}");
     let is_exact = match &postgres {
         Some(server) => ledger::report_rows(server, args.events).await,
         None => true,
     };
-    is_whole && is_ordered && is_exact && kept as u64 == args.events
+    is_whole && is_explained && is_ordered && is_exact && kept as u64 == args.events
 }
 
 /// Waits until `events` are done, or no more are. A store can be empty while spools are not.
