@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use hooklatch::store::Store;
 use hooklatch::{RedisStore, StoreError};
 use hooklatch_testkit::idle;
 use hooklatch_tests::process::Signal;
@@ -81,6 +82,25 @@ async fn a_setting_that_turns_unsafe_stops_acks_and_not_the_backlog() {
             (receiver.send(number + 1).await == accepted()).then_some(())
         })
         .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn what_one_connection_finds_holds_for_the_others() {
+    let server = Server::start("maxmemory 100mb").await;
+    let store = RedisStore::connect(&server.url(), "test").await.unwrap();
+    // Calls at the same time take a connection each.
+    let on_three = async || {
+        let answers = tokio::join!(store.probe(0), store.probe(0), store.probe(0));
+        [answers.0.is_ok(), answers.1.is_ok(), answers.2.is_ok()]
+    };
+    assert_eq!(on_three().await, [true; 3]);
+    for (policy, is_safe) in [("allkeys-lru", false), ("noeviction", true)] {
+        server.run(&format!("CONFIG SET maxmemory-policy {policy}"));
+        let is_noticed = async || (store.probe(0).await.is_ok() == is_safe).then_some(());
+        eventually("the first connection notices", is_noticed).await;
+        assert_eq!(on_three().await, [is_safe; 3]);
     }
 }
 

@@ -66,13 +66,22 @@ pub(super) struct Link {
     pub(super) is_near: bool,
     pub(super) risk: Option<Risk>,
     /// When the partition's keys were created, as of the last call.
-    pub(super) created: Option<i64>,
+    created: Option<i64>,
 }
 
 /// What a partition held when the link was opened.
 pub(super) struct History {
     pub(super) format: Option<i64>,
     pub(super) upgraded_at: Option<i64>,
+}
+
+/// What a call has found out about the primary, which the partition's other links need to know too.
+pub(super) struct Findings {
+    server: Server,
+    replicas: Vec<Address>,
+    confirmers: usize,
+    risk: Option<Risk>,
+    pub(super) created: Option<i64>,
 }
 
 impl Link {
@@ -122,6 +131,34 @@ impl Link {
         }
         let (format, upgraded_at, created) = found;
         Ok((Self { created, is_near: sounding.is_near, ..link }, History { format, upgraded_at }))
+    }
+
+    pub(super) fn findings(&self) -> Findings {
+        Findings {
+            server: self.server.clone(),
+            replicas: self.replicas.clone(),
+            confirmers: self.confirmers,
+            risk: self.risk.clone(),
+            created: self.created,
+        }
+    }
+
+    /// Takes in what happened while it was idle. `None` if another server has become the primary.
+    pub(super) fn catch_up(mut self, latest: &Findings) -> Option<Self> {
+        if latest.server != self.server {
+            return None;
+        }
+        // A replica that it has never seen could be promoted without its noticing.
+        self.replicas.retain(|replica| !latest.replicas.contains(replica));
+        self.replicas.extend_from_slice(&latest.replicas);
+        self.confirmers = self.confirmers.max(latest.confirmers);
+        self.created = latest.created;
+        if let Some((_, read_at)) = self.memory.as_mut().filter(|_| self.risk != latest.risk) {
+            self.risk.clone_from(&latest.risk);
+            // Or the old settings would bring the old risk back.
+            *read_at = read_at.checked_sub(MEMORY_INTERVAL)?;
+        }
+        Some(self)
     }
 
     /// `None` if `INFO` is hidden.

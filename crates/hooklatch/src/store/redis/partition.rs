@@ -12,7 +12,7 @@ use super::connect::Connection;
 use super::error::Error;
 use super::info::Info;
 use super::key_names::KeyNames;
-use super::link::{History, Job, Link};
+use super::link::{Findings, History, Job, Link};
 use super::safety::Risk;
 use super::topology::Topology;
 use crate::meters;
@@ -50,7 +50,8 @@ pub(super) struct Partition {
 
 #[derive(Default)]
 struct State {
-    created: Option<i64>,
+    /// Those of the latest call.
+    findings: Option<Findings>,
     logged: Option<(Risk, Instant)>,
 }
 
@@ -91,7 +92,7 @@ impl Partition {
             None => self.links[0].lock().await,
         };
         let reply = async {
-            if let Some(link) = slot.take() {
+            if let Some(link) = slot.take().and_then(|link| self.catch_up(link)) {
                 match self.run_on(link, job, &mut slot).await {
                     // The server may only have restarted, or handed over, since the last call.
                     Err(error) if job.may_repeat_after(&error) => {}
@@ -119,6 +120,13 @@ impl Partition {
         let latest = streams.and_then(|mut streams| streams.pop()?.1.pop());
         *slot = Some((connection, latest.map_or(seen, |(id, _)| id)));
         Ok(())
+    }
+
+    fn catch_up(&self, link: Link) -> Option<Link> {
+        match &self.state.lock().findings {
+            Some(latest) => link.catch_up(latest),
+            None => Some(link),
+        }
     }
 
     async fn open(&self) -> Result<(Link, History), Error> {
@@ -159,8 +167,10 @@ impl Partition {
 
     fn report(&self, link: &Link, state: &mut State) {
         let (place, partition) = (&self.site.topology, self.keys.partition);
-        let created = std::mem::replace(&mut state.created, link.created);
-        if created.is_some() && created != link.created {
+        let findings = link.findings();
+        let created = findings.created;
+        let earlier = state.findings.replace(findings).and_then(|earlier| earlier.created);
+        if earlier.is_some() && earlier != created {
             meters::count_store_losses(1);
             tracing::error!(
                 partition,
