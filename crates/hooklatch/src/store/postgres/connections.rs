@@ -76,9 +76,7 @@ impl Connections {
     }
 
     pub(super) async fn begin(&self) -> sqlx::Result<Transaction<'_>> {
-        let mut transaction = Transaction { connections: self, session: self.session().await? };
-        transaction.execute(BEGIN.into()).await?;
-        Ok(transaction)
+        self.begin_on(self.session().await?).await
     }
 
     /// One statement in a transaction of its own.
@@ -89,11 +87,16 @@ impl Connections {
             self.put_back(session);
             return Ok(rows);
         }
-        let mut transaction = Transaction { connections: self, session };
-        transaction.execute(BEGIN.into()).await?;
+        let mut transaction = self.begin_on(session).await?;
         let rows = transaction.fetch(statement).await?;
         transaction.commit().await?;
         Ok(rows)
+    }
+
+    async fn begin_on(&self, session: Session) -> sqlx::Result<Transaction<'_>> {
+        let mut transaction = Transaction { connections: self, session };
+        transaction.execute(BEGIN.into()).await?;
+        Ok(transaction)
     }
 
     async fn session(&self) -> sqlx::Result<Session> {
