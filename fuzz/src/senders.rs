@@ -72,9 +72,11 @@ fn check_events(name: &str, whole: &Delivery<'_>) {
     let mut ids = HashMap::new();
     for event in &events {
         let identity = event.identity();
-        let about = (identity.id().map(str::to_owned), event.entity());
-        let first = ids.entry(identity.key("e", None, None)).or_insert(about.clone());
-        assert_eq!(first.0, about.0, "{name} merged two events");
+        let id = identity.id().map(str::to_owned);
+        let first = ids.entry(identity.key("e", None, None)).or_insert(id.clone());
+        assert_eq!(*first, id, "{name} merged two events");
+        // It has no oracle, but must not panic.
+        let _ = event.entity();
     }
 
     let list = match name {
